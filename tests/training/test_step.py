@@ -8,22 +8,26 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from transformers import Gemma2Config, Gemma2ForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, Gemma2Config, Gemma2ForCausalLM
 
 from support.project import CHECKOUT
 from support.steps import assert_same_step, computed, plain_loss, reference, step_examples, taken_gradients
 from tiertune.config import Tier
 from tiertune.errors import UserError
+from tiertune.examples import IGNORED, Example
 from tiertune.modeling import head
 from tiertune.modeling.batches import under_budget
 from tiertune.modeling.losses import score
 from tiertune.modeling.nf4 import confirm_nf4, is_expanded
+from tiertune.training import attention
 from tiertune.training.memory import Allowance
+from tiertune.training.prefix import shared_length
 from tiertune.training.ranks import Ranks
 from tiertune.training.step import Stepper, enable_checkpointing
 from tiertune.training.strategy import choose_stepper
 
 CAUSAL = ["llama", "qwen", "qwen_multimodal"]
+LONGROPE = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [8.0] * 4}
 
 
 def chosen(loss, workers=2, **settings):
@@ -81,6 +85,91 @@ def test_the_chunked_head_gives_a_full_fine_tune_its_gradients(kind, monkeypatch
     assert_same_step(computed(chosen(loss)[0], examples), expected)
 
 
+def after_a_system_prompt(examples, length=70):
+    prompt = np.random.default_rng(1).integers(3, 250, length, dtype=np.int32)
+    return [
+        replace(
+            example,
+            input_ids=np.r_[prompt, example.input_ids],
+            labels=np.r_[np.full_like(prompt, IGNORED), example.labels],
+            weights=np.r_[np.zeros(length, np.float32), example.weights],
+        )
+        for example in examples
+    ]
+
+
+def tokens_embedded(loss):
+    counts = []
+    loss.model.get_input_embeddings().register_forward_pre_hook(lambda _, ids: counts.append(ids[0].numel()))
+    return counts
+
+
+@pytest.mark.parametrize("longest_in_blocks", [1024, 100])
+@pytest.mark.parametrize(
+    "settings", [{"method": "qlora"}, {"method": "full"}, {"target_modules": ["q_proj"]}], ids=str
+)
+def test_a_shared_system_prompt_is_computed_once_for_the_same_step(settings, longest_in_blocks, monkeypatch):
+    monkeypatch.setattr(attention, "_LONGEST_TOKENS", longest_in_blocks)
+    loss = plain_loss("llama", **settings)
+    examples = after_a_system_prompt(step_examples(loss))
+    expected, (stepper, _), counts = reference(loss, examples), chosen(loss), tokens_embedded(loss)
+    assert_same_step(computed(stepper, examples), expected)
+    assert sum(counts) == sum(len(example.input_ids) for example in examples) - 3 * 70
+
+
+@pytest.mark.parametrize(("kind", "checkpointing"), [("qwen", False), ("llama", True)])
+def test_without_a_plain_cache_each_example_computes_its_own_system_prompt(kind, checkpointing):
+    loss = plain_loss(kind)
+    if checkpointing:
+        enable_checkpointing(loss.model)
+    examples = after_a_system_prompt(step_examples(loss))
+    expected, (stepper, _) = reference(loss, examples), chosen(loss)
+    assert not stepper.shares_prefix
+    assert_same_step(computed(stepper, examples), expected)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "shares"),
+    [
+        ("qwen3", {"head_dim": 8}, True),
+        ("gpt2", {"attn_pdrop": 0, "embd_pdrop": 0, "resid_pdrop": 0}, True),
+        ("falcon", {"initializer_range": 0.1}, True),
+        ("mistral", {"sliding_window": 100}, False),
+        (
+            "phi3",
+            {"pad_token_id": 0, "original_max_position_embeddings": 100, "rope_parameters": LONGROPE},
+            False,
+        ),
+    ],
+)
+def test_other_families_keep_their_step_after_a_system_prompt(family, settings, shares):
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2}
+    config = AutoConfig.for_model(family, vocab_size=256, num_hidden_layers=2, **sizes, **settings)
+    loss = replace(plain_loss("llama"), model=AutoModelForCausalLM.from_config(config))
+    examples = after_a_system_prompt(step_examples(loss))
+    expected, (stepper, _) = reference(loss, examples), chosen(loss)
+    assert stepper.shares_prefix == shares
+    assert_same_step(computed(stepper, examples), expected)
+
+
+@pytest.mark.parametrize(
+    ("rows", "first_trained", "expected"),
+    [
+        ([[1, 2, 3, 4, 5, 6], [1, 2, 9, 4, 5, 6]], 5, 2),
+        ([[1, 2, 3, 4, 5, 6], [1, 2, 3, 4, 5, 6, 7]], 4, 3),
+        ([[1, 2, 3], [1, 2, 3]], 1, 0),
+        ([[1, 2, 3], [9, 2, 3]], 2, 0),
+        ([], 1, 0),
+    ],
+)
+def test_a_shared_prefix_ends_at_the_first_difference_or_prediction(rows, first_trained, expected):
+    def example(ids):
+        labels = np.where(np.arange(len(ids)) < first_trained, IGNORED, ids)
+        return Example("", np.array(ids), labels, (labels != IGNORED).astype(np.float32))
+
+    assert shared_length(list(map(example, rows))) == expected
+
+
 def test_bf16_stays_close_to_fp32():
     exact, half = plain_loss("llama"), plain_loss("llama", precision="bf16")
     examples = step_examples(exact)
@@ -124,9 +213,11 @@ def test_dropout_rules_out_workers_and_the_choice_says_why():
     assert not stepper.workers and "leak" in why
 
 
-def test_gradients_have_the_same_bytes_for_any_number_of_workers():
-    loss = plain_loss("qwen")
-    one, three = (computed(chosen(loss, workers)[0], step_examples(loss)) for workers in (1, 3))
+@pytest.mark.parametrize("kind", ["llama", "qwen"])
+def test_gradients_have_the_same_bytes_for_any_number_of_workers(kind):
+    loss = plain_loss(kind)
+    examples = after_a_system_prompt(step_examples(loss))
+    one, three = (computed(chosen(loss, workers)[0], examples) for workers in (1, 3))
     assert one[0] == three[0]
     assert all(torch.equal(gradient, three[1][name]) for name, gradient in one[1].items())
 

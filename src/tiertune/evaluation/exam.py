@@ -74,7 +74,7 @@ class Exam:
         if not rows:
             return {}
         reader = Reader(load(), self.encoding, self.runtime)
-        recited = reader.each(reader.recites, (examples[last[row]] for row in rows))
+        recited = reader.each(reader.recites, (examples[last[row]] for row in rows), examples.lengths.max())
         return {row: hit for row, hit in zip(rows, recited, strict=True) if hit is not None}
 
     def _score_rows(self, model: Model) -> dict[str, Outcome]:
@@ -115,7 +115,8 @@ class Exam:
             return reader.choose(question.examples[-1], question.direct_prompt, choices)
 
         advance = _progress("rows scored and labelled", len(questions))
-        for question, (found, number) in zip(questions, reader.each(read, questions), strict=True):
+        longest = max((len(question.examples[-1].input_ids) for question in questions), default=0)
+        for question, (found, number) in zip(questions, reader.each(read, questions, longest), strict=True):
             yield question.id, found, names[number]
             advance(1)
 

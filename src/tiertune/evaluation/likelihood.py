@@ -2,20 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from tiertune.examples import IGNORED, Encoding, Example
-from tiertune.modeling.architecture import Model, unwrapped
+from tiertune.modeling.architecture import Model, stretches_positions, unwrapped
 from tiertune.modeling.device import Runtime
 from tiertune.modeling.losses import Score
 from tiertune.modeling.workers import in_order
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from tiertune.pools import Item, Result
 
 _RECITED_TOKENS = 32
 MIN_ANSWER_TOKENS = 32
@@ -28,8 +25,9 @@ class Reader:
     encoding: Encoding
     runtime: Runtime
 
-    def each(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        return map(work, items) if self.runtime.on_gpu else in_order(work, items, self.runtime.threads)
+    def each(self, work: Callable[[Item], Result], items: Iterable[Item], longest: int) -> Iterator[Result]:
+        workers = 1 if stretches_positions(self.model, longest) else self.runtime.threads
+        return map(work, items) if self.runtime.on_gpu else in_order(work, items, workers)
 
     def classify(self, example: Example) -> tuple[Score, int]:
         log_probabilities = self._run(input_ids=self._batch(example.input_ids.tolist()))[None]

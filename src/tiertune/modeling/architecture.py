@@ -82,6 +82,23 @@ def projections(model: Model) -> dict[str, nn.Module]:
     }
 
 
+def stretches_positions(model: Model, length: int) -> bool:
+    """Whether an example this long makes the rotary embedding rewrite its frequencies, as Phi-3's does.
+
+    Two threads cannot then use the model at once, and a token's keys depend on how many tokens follow it.
+    """
+    configs = (
+        module.config
+        for module in model.modules()
+        if getattr(module, "rope_type", None) in ("dynamic", "longrope")
+    )
+    return any(
+        length
+        > config.rope_parameters.get("original_max_position_embeddings", config.max_position_embeddings)
+        for config in configs
+    )
+
+
 def _repeated(prefix: str, module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     for name, child in module.named_children():
         path = f"{prefix}.{name}".lstrip(".")

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor, nn
+from transformers import Cache
 
 from tiertune.examples import IGNORED, Encoding, Example
 from tiertune.modeling import batches
-from tiertune.modeling.architecture import Model, text_model, unwrapped
+from tiertune.modeling.architecture import Model, stretches_positions, text_model, unwrapped
 from tiertune.modeling.device import Runtime
 from tiertune.modeling.head import head_loss
 from tiertune.modeling.workers import in_order
@@ -43,16 +44,18 @@ class Loss:
     fused_head: bool = False
     packed: bool = False
 
-    def __call__(self, examples: Sequence[Example]) -> tuple[Tensor, list[Score]]:
-        """The weighted sum to differentiate, and each example's score."""
-        total, losses, correct = self.per_token(examples)
+    def __call__(self, examples: Sequence[Example], past: Cache | None = None) -> tuple[Tensor, list[Score]]:
+        """The weighted sum to differentiate, and each example's score. `past` comes before the examples."""
+        total, losses, correct = self.per_token(examples, past)
         counts = [example.trained_tokens for example in examples]
         parts = zip(
             torch.split(losses.cpu().double(), counts), torch.split(correct.cpu(), counts), strict=True
         )
         return total, [Score(float(loss.sum()), len(loss), int(right.sum())) for loss, right in parts]
 
-    def per_token(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor, Tensor]:
+    def per_token(
+        self, examples: Sequence[Example], past: Cache | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """The weighted sum, then each trained token's loss and whether it was the top choice."""
         model, device, task = unwrapped(self.model), self.runtime.device, self.encoding.task
         if self.packed:
@@ -61,6 +64,8 @@ class Loss:
             batch = batches.padded(examples, self.encoding.pad_token_id, device, causal=task == "chat")
         trained = batch.targets != IGNORED
         targets, weights, inputs = batch.targets[trained], batch.weights[trained], dict(batch.inputs)
+        if past is not None:
+            inputs |= {"past_key_values": past, "use_cache": True, "attention_mask": None}
         with self.runtime.autocast():
             if self.fused_head:
                 # No token looks ahead to its padding, and without a mask attention takes its fastest kernel.
@@ -81,25 +86,25 @@ class Loss:
         if self.encoding.task != "chat" or type(head) is not nn.Linear or head.bias is not None:
             return self
         fused = replace(self, fused_head=True)
-        return fused if self._agree(fused._probe(1, 2), self._probe(1, 2)) else self
+        return fused if self.agree(fused.probe(1, 2), self.probe(1, 2)) else self
 
     def with_packing(self) -> "Loss":
         """Take that shortcut if, on this model and device, an example is blind to its neighbour."""
         if self.encoding.task != "chat":
             return self
         packed = replace(self, packed=True)
-        alone = self._probe(2)
+        alone = self.probe(2)
         try:
-            after_one, after_another = (packed._probe(first, 2)[-len(alone) :] for first in (1, 3))
+            after_one, after_another = (packed.probe(first, 2)[-len(alone) :] for first in (1, 3))
         except TypeError:
             return self  # The model takes no boundaries.
         # Equal shapes round alike, so even in bf16 the least difference between the two is a leak.
-        return packed if torch.equal(after_one, after_another) and self._agree(after_one, alone) else self
+        return packed if torch.equal(after_one, after_another) and self.agree(after_one, alone) else self
 
     @torch.no_grad()
     def is_random(self) -> bool:
         """Whether a training pass draws random numbers on the CPU, as dropout does."""
-        example = _random_example(1)
+        example = probe_example(1)
         if self.encoding.task == "classification":
             example = replace(example, labels=np.zeros(1, np.int32), weights=np.ones(1, np.float32))
         before = torch.get_rng_state()
@@ -108,15 +113,16 @@ class Loss:
         return not torch.equal(before, torch.get_rng_state())
 
     @torch.no_grad()
-    def _probe(self, *seeds: int) -> Tensor:
+    def probe(self, *seeds: int) -> Tensor:
+        """The token losses of a random example for each seed."""
         was_training = self.model.training
         self.model.eval()
         try:
-            return self.per_token([_random_example(seed) for seed in seeds])[1]
+            return self.per_token([probe_example(seed) for seed in seeds])[1]
         finally:
             self.model.train(was_training)
 
-    def _agree(self, ours: Tensor, plain: Tensor) -> bool:
+    def agree(self, ours: Tensor, plain: Tensor) -> bool:
         tolerance = 1e-2 if self.runtime.precision == "bf16" else 1e-5
         return bool((ours - plain).norm() <= tolerance * plain.norm())
 
@@ -135,11 +141,12 @@ def score(model: Model, examples: Sequence[Example], runtime: Runtime, encoding:
         found = dict(pair for result in results for pair in result)
     else:
         singles = batches.under_budget(lengths, 0, packed=False)
-        found = dict(pair for result in in_order(scored, singles, runtime.threads) for pair in result)
+        workers = 1 if stretches_positions(model, max(lengths, default=0)) else runtime.threads
+        found = dict(pair for result in in_order(scored, singles, workers) for pair in result)
     return [found[position] for position in range(len(lengths))]
 
 
-def _random_example(seed: int, length: int = 12) -> Example:
+def probe_example(seed: int, length: int = 12, untrained: int = 1) -> Example:
     tokens = np.random.default_rng(seed).integers(10, 100, length, dtype=np.int32)
-    labels = np.where(np.arange(length) == 0, np.int32(IGNORED), tokens)
+    labels = np.where(np.arange(length) < untrained, np.int32(IGNORED), tokens)
     return Example("probe", tokens, labels, (labels != IGNORED).astype(np.float32))

@@ -2,30 +2,21 @@
 
 import ctypes
 import platform
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
 
 import torch
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from tiertune.pools import Item, Result, on_pool
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 _MIB = 2**20
 
 
 def in_order(work: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
-    """Each item is computed on one thread from start to end, and few finished results wait in memory."""
-    waiting: deque[Future[Result]] = deque()
-    for item in items:
-        waiting.append(_pool(workers).submit(work, item))
-        if len(waiting) > workers + 1:
-            yield waiting.popleft().result()
-    while waiting:
-        yield waiting.popleft().result()
+    """Each item is computed on one thread from start to end."""
+    return on_pool(work, items, _pool(workers), workers)
 
 
 @cache

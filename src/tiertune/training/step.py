@@ -17,6 +17,7 @@ from tiertune.modeling.architecture import Model
 from tiertune.modeling.batches import under_budget
 from tiertune.modeling.losses import Loss, Score
 from tiertune.modeling.workers import in_order
+from tiertune.training.prefix import Prefix
 from tiertune.training.ranks import Ranks
 
 log = logging.getLogger(__name__)
@@ -24,14 +25,16 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Stepper:
-    """`workers` computes each example alone on a CPU thread. Otherwise examples are batched: by
-    `token_budget` if there is one, else `batch_size` at a time in the order given.
+    """`workers` computes each example alone on a CPU thread, and with `shares_prefix` their common start
+    once. Otherwise examples are batched: by `token_budget` if there is one, else `batch_size` at a time in
+    the order given.
     """
 
     loss: Loss
     batch_size: int = 1
     token_budget: int | None = None
     workers: int | None = None
+    shares_prefix: bool = False
     ranks: Ranks = field(default_factory=Ranks)
 
     def gradients(self, examples: Sequence[Example]) -> Score:
@@ -43,7 +46,8 @@ class Stepper:
             each.trained_tokens for each in examples
         )
         if self.workers:
-            score = self._on_workers(self._groups(examples), parameters, scale, self.workers)
+            mine = [example for (example,) in self._groups(examples)]
+            score = self._on_workers(mine, parameters, scale, self.workers)
         else:
             score = self._in_batches(examples, scale)
         self.ranks.sum_gradients(parameters)
@@ -61,18 +65,24 @@ class Stepper:
         return sum(self.ranks.gather(sum(scores, Score())), Score())
 
     def _on_workers(
-        self, groups: list[list[Example]], parameters: list[Tensor], scale: float, workers: int
+        self, examples: list[Example], parameters: list[Tensor], scale: float, workers: int
     ) -> Score:
-        def differentiate(group: list[Example]) -> tuple[Sequence[Tensor], Score]:
-            total, score = self._pass(group, group[0])
-            return torch.autograd.grad(total * scale, parameters, materialize_grads=True), score
+        prefix = Prefix.of(self.loss, examples) if self.shares_prefix else Prefix(self.loss)
+        inputs = [*parameters, *prefix.inputs]
+
+        def differentiate(example: Example) -> tuple[Sequence[Tensor], Score]:
+            total, (score,) = prefix.loss_of(example)
+            return torch.autograd.grad(total * scale, inputs, materialize_grads=True), score
 
         # Added in a fixed order, so the bytes are the same for any number of workers.
-        sums = [torch.zeros_like(parameter) for parameter in parameters]
+        sums = [torch.zeros_like(each) for each in inputs]
         score = Score()
-        for gradients, part in in_order(differentiate, groups, workers):
+        for gradients, part in in_order(differentiate, examples, workers):
             torch._foreach_add_(sums, list(gradients))
             score += part
+        sums, to_prefix = sums[: len(parameters)], sums[len(parameters) :]
+        if to_prefix:
+            torch._foreach_add_(sums, list(prefix.gradients(parameters, to_prefix)))
         for parameter, gradient in zip(parameters, sums, strict=True):
             parameter.grad = gradient
         return score

@@ -2,11 +2,13 @@
 
 from tiertune.config import Tier
 from tiertune.files import Json
+from tiertune.modeling.architecture import stretches_positions
 from tiertune.modeling.losses import Loss
 from tiertune.modeling.nf4 import is_expanded
 from tiertune.training.attention import use_causal_blocks
 from tiertune.training.fused import fuse
 from tiertune.training.memory import Allowance
+from tiertune.training.prefix import can_share
 from tiertune.training.ranks import Ranks
 from tiertune.training.step import Stepper
 
@@ -29,13 +31,18 @@ def choose_stepper(loss: Loss, tier: Tier, allowance: Allowance, ranks: Ranks) -
         ), "batches grouped by length, on a sharded model"
 
     loss = loss.with_fused_head()
-    if not runtime.on_gpu and runtime.precision == "fp32":
+    in_cpu_fp32 = not runtime.on_gpu and runtime.precision == "fp32"
+    if in_cpu_fp32:
         fuse(loss.model)
         if loss.fused_head:
-            use_causal_blocks(loss.model)
+            use_causal_blocks(loss)
     # Threads share one random state, so dropout would depend on their timing.
     if not runtime.on_gpu and not loss.is_random():
-        stepper = Stepper(loss, workers=allowance.workers, ranks=ranks)
+        if stretches_positions(loss.model, tier.max_seq_length):
+            why = "an example's length changes the model's position encoding"
+            return Stepper(loss, workers=1, ranks=ranks), f"each example alone on one CPU worker, since {why}"
+        shares_prefix = in_cpu_fp32 and loss.fused_head and can_share(loss)
+        stepper = Stepper(loss, workers=allowance.workers, shares_prefix=shares_prefix, ranks=ranks)
         return stepper, f"each example alone and unpadded, on {allowance.workers} CPU workers"
     loss = loss.with_packing()
     if loss.packed:
@@ -50,6 +57,7 @@ def describe(stepper: Stepper, tier: Tier, batching: str) -> Json:
         "batching": batching,
         "token_budget": stepper.token_budget,
         "fused_head": stepper.loss.fused_head,
+        "shared_prefix": stepper.shares_prefix,
         "nf4_expanded": tier.quantized and is_expanded(model),
         "gradient_checkpointing": bool(model.is_gradient_checkpointing),
     }
