@@ -1,11 +1,13 @@
 """Read one source into rows of content and rejections."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from tiertune.chain.runner import Work, run
 from tiertune.data.eval_ids import read_eval_ids
 from tiertune.data.ingestion import (
     Notes,
+    Row,
     SourceReader,
     filter_rows,
     lines,
@@ -14,18 +16,24 @@ from tiertune.data.ingestion import (
 )
 from tiertune.errors import exit_on_user_error
 from tiertune.jobs.data import ROWS, Ingest
+from tiertune.pools import on_pool
 
 
 def ingest(job: Ingest, work: Work) -> None:
     notes = Notes()
     eval_ids = read_eval_ids(job.eval_id_files().values())
     reader = SourceReader(job.source, job.config_key, notes, benchmark=job.is_benchmark)
-    with (work.out / ROWS).open("wb") as file:
-        for rows in reader.batches(job.files(), eval_ids, work.scratch):
-            filter_rows(rows, job.source)
-            if not job.is_benchmark:
-                screen_identifiers(rows, job.project.config.data.identifiers, notes)
-            file.write(lines(rows))
+
+    def screened(rows: list[Row]) -> list[Row]:
+        filter_rows(rows, job.source)
+        if not job.is_benchmark:
+            screen_identifiers(rows, job.project.config.data.identifiers, notes)
+        return rows
+
+    # RE2 searches one batch outside Python's lock while the next is read.
+    with (work.out / ROWS).open("wb", buffering=2**20) as file, ThreadPoolExecutor(1) as thread:
+        for rows in on_pool(screened, reader.batches(job.files(), eval_ids, work.scratch), thread, 1):
+            file.writelines(lines(rows))
     write_notes(work.out, notes)
 
 

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from support.corpora import distinct_rows, prose, qa
+from tiertune.data import facts
 from tiertune.jobs.data import Curate, Ingest
 
 PROMPT, ANSWER = prose("prompt", 150), prose("answer", 150)
@@ -158,3 +159,32 @@ def test_output_changes_only_with_a_raised_version(corpora):
     assert (
         f"{Ingest.version} {ingested} {Curate.version} {curated}" == "1 2681d1524b1a8613 1 e445da36df133935"
     )
+
+
+def test_skipping_ordinary_words_loses_no_fact(monkeypatch):
+    parts = [
+        "no",
+        "stage",
+        "a",
+        "b",
+        "days",
+        "5",
+        "-",
+        "...",
+        "(",
+        "the",
+        "liver",
+        "isn't",
+        "cisplatin",
+        "不",
+        "é",
+    ]
+    generator = random.Random(0)
+    texts = [
+        "".join(part + generator.choice(["", " ", " ", "\n"]) for part in generator.choices(parts, k=12))
+        for _ in range(2000)
+    ]
+    abridged = list(map(facts.facts, texts))
+    monkeypatch.setattr(facts, "_abridged", str)
+    assert abridged == list(map(facts.facts, texts))
+    assert facts.facts("There is no ... sign of it for 5 days.") == "no sign 5 days"

@@ -3,8 +3,10 @@
 import codecs
 import datetime
 import gzip
+import io
 import json
 
+import pyarrow as pa
 import pytest
 import zstandard
 
@@ -225,7 +227,26 @@ def test_an_endless_cell_stops_the_build(corpora, refused, name):
     assert "16 MiB" in refused(corpora.of, start + "x" * 18 * 2**20, name)
 
 
-@pytest.mark.parametrize("compress", [gzip.compress, zstandard.compress])
-def test_a_file_that_expands_without_end_is_refused(corpora, refused, monkeypatch, compress):
+def compressed_arrow(rows):
+    columns, file = pa.Table.from_pylist(rows), io.BytesIO()
+    with pa.ipc.new_file(file, columns.schema, options=pa.ipc.IpcWriteOptions(compression="zstd")) as writer:
+        writer.write_table(columns)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda rows: gzip.compress(jsonl(rows).encode()),
+        lambda rows: zstandard.compress(jsonl(rows).encode()),
+        lambda rows: workbook(
+            rows=[["question", "answer"], *([f"{n}", f"{n}{rows[0]['answer']}"] for n in range(300))]
+        ),
+        parquet,
+        compressed_arrow,
+    ],
+    ids=["gzip", "zstd", "xlsx", "parquet", "arrow"],
+)
+def test_a_file_that_expands_without_end_is_refused(corpora, refused, monkeypatch, pack):
     monkeypatch.setattr(limits, "ALWAYS_EXPANDED_BYTES", 2**20)
-    assert "over 200 times" in refused(corpora.of, compress(b"\n" * 2**23))
+    assert "over 200 times" in refused(corpora.of, pack([qa("Q", "a" * 30_000)] * 300))

@@ -150,7 +150,7 @@ def test_chains_equal_those_from_comparing_every_pair(threshold, boilerplate):
         near[i, j] = len(first & second) / len(first | second) >= threshold
     count, expected = connected_components(near, directed=False)
     with TemporaryFile() as spill:
-        labels = Sketches(texts, len(texts), threshold, spill).chains()
+        labels = Sketches([texts], len(texts), threshold, spill).chains()
     assert 1 < count < len(texts)
     assert np.array_equal(labels[:, None] == labels, expected[:, None] == expected)
 

@@ -2,9 +2,11 @@
 
 import os
 from array import array
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic
 
 import numpy as np
 import orjson
@@ -15,10 +17,28 @@ from tiertune.data.reasons import REASONS, Reason
 from tiertune.data.shingles import Hashes, Indexes, Mask, mixed
 from tiertune.files import Json
 from tiertune.jobs.data import ROWS
+from tiertune.pools import Result
 
 AUTO, TRAIN, EVAL = range(3)
 KEPT = -1
 _SIDES = {"train": TRAIN, "eval": EVAL}
+_BATCH_BYTES = 2**21
+
+
+@dataclass(frozen=True)
+class Views(Generic[Result]):
+    """A view of each of some rows. They are read when asked for, so another process is sent no text."""
+
+    view: Callable[[Json], Result]
+    files: list[Path]
+    places: Indexes
+    """Each row's file, offset and size."""
+
+    def __iter__(self) -> Iterator[Result]:
+        with ExitStack() as stack:
+            files = [stack.enter_context(path.open("rb")).fileno() for path in self.files]
+            for source, offset, size in self.places.tolist():
+                yield self.view(orjson.loads(os.pread(files[source], size, offset)))
 
 
 class Corpus:
@@ -26,7 +46,8 @@ class Corpus:
 
     def __init__(self, builds: Mapping[str, Path], stack: ExitStack) -> None:
         self.names = sorted(builds)
-        self._files = [stack.enter_context((builds[name] / ROWS).open("rb")) for name in self.names]
+        self._paths = [(builds[name] / ROWS).absolute() for name in self.names]
+        self._files = [stack.enter_context(path.open("rb")) for path in self._paths]
         numbers, hashes = array("q"), array("Q")
         for source, file in enumerate(self._files):
             offset = 0
@@ -71,6 +92,11 @@ class Corpus:
 
     def rows(self, indexes: Indexes) -> Iterator[Json]:
         return map(self.row, indexes.tolist())
+
+    def batches(self, view: Callable[[Json], Result], indexes: Indexes) -> list[Views[Result]]:
+        places = np.column_stack((self.sources[indexes], self._offsets[indexes], self._sizes[indexes]))
+        starts = np.flatnonzero(np.diff(np.cumsum(self._sizes[indexes]) // _BATCH_BYTES)) + 1
+        return [Views(view, self._paths, part) for part in np.split(places, starts)]
 
     def reject(self, rows: Indexes | Mask | int, reason: Reason) -> None:
         self.reasons[rows] = REASONS.index(reason)

@@ -1,13 +1,15 @@
 """Removes rows that repeat another, exactly or nearly. Only twins can, so only they are read again."""
 
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import IO
 
 import numpy as np
 import xxhash
 
 from tiertune.data.content import answer_text, prompt_text, system_text, turn_text
+from tiertune.data.cores import on_cores
 from tiertune.data.corpus import Corpus
 from tiertune.data.facts import facts, one_negates_the_other
 from tiertune.data.reasons import Reason
@@ -23,7 +25,7 @@ _COMPARED = 1000
 def remove_exact_duplicates(corpus: Corpus, twins: Twins) -> None:
     """Rows that differ only in white space, or in how their accents are encoded."""
     rows = _in_company(corpus, twins.prompts.keys)
-    keys = np.fromiter((_digest(_without_spacing(row)) for row in corpus.rows(rows)), np.uint64, len(rows))
+    keys = _digests(corpus, _text_digest, rows)
     _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
     originals = rows[firsts][which]
     copies = rows != originals
@@ -34,8 +36,8 @@ def remove_exact_duplicates(corpus: Corpus, twins: Twins) -> None:
 def remove_near_duplicates(corpus: Corpus, twins: Twins, spill: IO[bytes]) -> None:
     """Rows near a kept one in both prompt and answer, with the same facts and the same system prompt."""
     rows = _in_company(corpus, twins.chains)
-    partitions = np.fromiter(map(_facts_digest, corpus.rows(rows)), np.uint64, len(rows))
-    answers = Sketches(map(answer_text, corpus.rows(rows)), len(rows), twins.threshold, spill)
+    partitions = _digests(corpus, _facts_digest, rows)
+    answers = Sketches(corpus.batches(answer_text, rows), len(rows), twins.threshold, spill)
     for cluster in _clusters(answers.chains(partitions + twins.chains[rows].astype(np.uint64))):
         kept = [cluster[0]]
         for place in cluster[1:]:
@@ -78,11 +80,15 @@ def _clusters(labels: Indexes) -> Iterator[list[int]]:
     )
 
 
-def _without_spacing(row: Json) -> str:
+def _digests(corpus: Corpus, digest: Callable[[Json], int], rows: Indexes) -> Hashes:
+    batches: Iterator[list[int]] = on_cores(list, corpus.batches(digest, rows))
+    return np.fromiter(chain.from_iterable(batches), np.uint64, len(rows))
+
+
+def _text_digest(row: Json) -> int:
     turns = [f"{turn['role']} {turn_text(turn)}" for turn in row.get("messages", ())] or [row["text"]]
-    return unicodedata.normalize(
-        "NFC", "\0".join(" ".join(part.split()) for part in (system_text(row), *turns))
-    )
+    unspaced = "\0".join(" ".join(part.split()) for part in (system_text(row), *turns))
+    return _digest(unicodedata.normalize("NFC", unspaced))
 
 
 def _facts_digest(row: Json) -> int:

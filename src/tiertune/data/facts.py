@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 from itertools import compress
+from operator import or_
 
 
 def _words(text: str) -> frozenset[str]:
@@ -37,7 +38,7 @@ _TOKEN = re.compile(
 
 def facts(text: str) -> str:
     """In order: numbers, signs, units, stages, drugs, verdicts, and each negation with its next word."""
-    words = _TOKEN.findall(text.lower())
+    words = _TOKEN.findall(_abridged(text.lower()))
     found = []
     for place in compress(range(len(words)), map(_starts_a_fact, words)):
         word, following = words[place], "".join(words[place + 1 : place + 2])
@@ -48,7 +49,21 @@ def facts(text: str) -> str:
     return " ".join(found)
 
 
-@lru_cache(maxsize=2**16)
+def _abridged(text: str) -> str:
+    """Tokenizing is slow, and prose is mostly ordinary words. Only the first of each run can matter."""
+    pieces = text.split()
+    notable = list(map(_is_notable, pieces))
+    return " ".join(compress(pieces, map(or_, notable, [False, *notable])))
+
+
+@lru_cache(maxsize=2**17)
+def _is_notable(piece: str) -> bool:
+    """Bare punctuation is, since it may stand between a fact and its next word."""
+    words = _TOKEN.findall(piece)
+    return not words or any(map(_starts_a_fact, words))
+
+
+@lru_cache(maxsize=2**12)
 def _starts_a_fact(word: str) -> bool:
     return word in _DECISIVE or word in _BEFORE_A_LETTER or not word.isalpha() or word.endswith(_DRUG_STEMS)
 

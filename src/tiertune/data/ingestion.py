@@ -93,8 +93,9 @@ class SourceReader:
                         columns |= dict.fromkeys(raw.fields)
                     raw.fields["_file"] = name
                     recognised = recognised or self._shaper.fits(raw.fields)
-                    with suppress(Rejected):
-                        absent = absent and absent_fields(raw.fields, absent)
+                    if absent:
+                        with suppress(Rejected):
+                            absent = absent_fields(raw.fields, absent)
                 yield self._row(name, raw, eval_ids)
             if not read:
                 raise Unreadable("it holds no rows. Export it again, or take it out of the source.")
@@ -181,8 +182,8 @@ def screen_identifiers(rows: list[Row], action: str, notes: Notes) -> None:
                 row.reject(Reason.IDENTIFIER)
 
 
-def lines(rows: Iterable[Row]) -> bytes:
-    return b"".join([serialised(row.place | (row.content or {"raw": row.text})) + b"\n" for row in rows])
+def lines(rows: Iterable[Row]) -> Iterator[bytes]:
+    return (serialised(row.place | (row.content or {"raw": row.text})) + b"\n" for row in rows)
 
 
 def write_notes(folder: Path, notes: Notes) -> None:

@@ -23,7 +23,7 @@ def check_expansion(expanded_bytes: int, stored_bytes: int) -> None:
     if expanded_bytes > max(ALWAYS_EXPANDED_BYTES, MAX_EXPANSION * stored_bytes):
         raise Unreadable(
             f"it decompresses to over {ALWAYS_EXPANDED_BYTES // 2**20} MiB and over {MAX_EXPANSION} times "
-            "its size, which is the limit. If it is sound, store it uncompressed."
+            "its size, which is the limit. If it is sound, store it as uncompressed JSONL or CSV."
         )
 
 

@@ -5,23 +5,22 @@ never one that is near. The exact Jaccard similarity, from shingles kept on disk
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain
 from typing import IO
 
 import numpy as np
 
-from tiertune.data.shingles import WORDS, Hashes, Indexes, Mask, ShingleSets, mixed, shingle_batches
+from tiertune.data.cores import on_cores
+from tiertune.data.minhash import BITMAP_BITS, PERMUTATIONS, band_size, sketch
+from tiertune.data.shingles import WORDS, Hashes, Indexes, Mask, mixed
 
-_PERMUTATIONS = 128
-_MISSED = 1e-4
-"""At most this share of the pairs right at the threshold have no band in common."""
-_BITMAP_BITS = 2048
 _NEIGHBOURS = 64
 """In a band's bucket, a text is compared with this many. Only boilerplate fills a bucket further."""
 _ONE_WORD = 2 * WORDS
 """How many shingles only one of two texts has, when a word is changed."""
 _PAIRS_AT_ONCE = 4096
-_MULTIPLIERS = mixed(np.arange(1, _PERMUTATIONS + 1, dtype=np.uint64)).astype(np.uint32) | np.uint32(1)
 
 
 class Ties:
@@ -57,38 +56,24 @@ class Ties:
 class Sketches:
     """About 400 bytes in memory for each of `count` texts. Their shingles go to `spill`."""
 
-    def __init__(self, texts: Iterable[str], count: int, threshold: float, spill: IO[bytes]) -> None:
+    def __init__(
+        self, batches: Sequence[Iterable[str]], count: int, threshold: float, spill: IO[bytes]
+    ) -> None:
         self._threshold, self._spill = threshold, spill
-        self._band_size = max(
-            size for size in range(1, 17) if (1 - threshold**size) ** (_PERMUTATIONS // size) <= _MISSED
-        )
-        self._bands = np.empty((_PERMUTATIONS // self._band_size, count), np.uint32)
-        self._bitmaps = np.empty((count, _BITMAP_BITS // 64), np.uint64)
+        size = band_size(threshold)
+        self._bands = np.empty((PERMUTATIONS // size, count), np.uint32)
+        self._bitmaps = np.empty((count, BITMAP_BITS // 64), np.uint64)
         self._sizes = np.empty(count, np.int64)
         self.keys: Hashes = np.empty(count, np.uint64)
         """Equal for texts with the same shingles."""
         done = 0
-        for sets in shingle_batches(texts):
-            self._add(sets, slice(done, done := done + len(sets.sizes)))
+        for part in chain.from_iterable(on_cores(partial(sketch, band_size=size), batches)):
+            rows = slice(done, done := done + len(part.sizes))
+            self._sizes[rows], self.keys[rows] = part.sizes, part.keys
+            self._bitmaps[rows], self._bands[:, rows] = part.bitmaps, part.bands
+            spill.write(part.shingles.data)
         spill.flush()
         self._starts = np.cumsum(self._sizes) - self._sizes
-
-    def _add(self, sets: ShingleSets, rows: slice) -> None:
-        self._spill.write(sets.hashes.data)
-        self._sizes[rows] = sets.sizes
-        self.keys[rows] = sets.keys()
-
-        bits = sets.owners * _BITMAP_BITS + (sets.hashes >> np.uint64(32)).astype(np.int64) % _BITMAP_BITS
-        counts = np.zeros(len(sets.sizes) * _BITMAP_BITS, np.uint8)
-        np.add.at(counts, bits, np.uint8(1))
-        self._bitmaps[rows] = np.packbits(counts & 1).view(np.uint64).reshape(len(sets.sizes), -1)
-
-        short = sets.hashes.astype(np.uint32)
-        permuted, minima = np.empty_like(short), np.empty((_PERMUTATIONS, len(sets.sizes)), np.uint32)
-        for multiplier, minimum in zip(_MULTIPLIERS, minima, strict=True):
-            np.minimum.reduceat(np.multiply(short, multiplier, out=permuted), sets.starts, out=minimum)
-        bands = minima[: len(self._bands) * self._band_size].reshape(len(self._bands), self._band_size, -1)
-        self._bands[:, rows] = mixed(bands.astype(np.uint64)).sum(axis=1).astype(np.uint32)
 
     def may_be_near(self, firsts: Indexes | int, seconds: Indexes) -> Mask:
         """Each bit in which two bitmaps differ stands for a shingle that only one of the texts has."""

@@ -7,6 +7,7 @@ import numpy as np
 from tiertune.data.content import prompt_text
 from tiertune.data.corpus import Corpus
 from tiertune.data.similarity import Sketches
+from tiertune.files import Json
 
 _ONE_WORD_MARGIN = 0.05
 """One changed word spoils five shingles, which takes a prompt of 45 words just under 0.8."""
@@ -17,7 +18,11 @@ class Twins:
 
     def __init__(self, corpus: Corpus, threshold: float, spill: IO[bytes]) -> None:
         self.threshold = threshold
-        texts = (prompt_text(corpus.row(index)) if kept else "" for index, kept in enumerate(corpus.kept))
+        texts = corpus.batches(_prompt, np.arange(len(corpus.ids)))
         self.prompts = Sketches(texts, len(corpus.ids), threshold, spill)
         chains = self.prompts.chains(one_word_margin=_ONE_WORD_MARGIN)
         self.chains = np.where(corpus.kept, chains, len(chains) + np.arange(len(chains)))
+
+
+def _prompt(row: Json) -> str:
+    return "" if "reason" in row else prompt_text(row)

@@ -29,7 +29,7 @@ def parquet_rows(path: Path, hints: Hints) -> Iterator[RawRow]:
             check_expansion(sum(group.total_byte_size for group in groups), path.stat().st_size)
             yield from file.iter_batches(_BATCH_ROWS)
 
-    return _batch_rows(batches(), "Parquet")
+    return _batch_rows(batches(), path, "Parquet")
 
 
 def arrow_rows(path: Path, hints: Hints) -> Iterator[RawRow]:
@@ -43,13 +43,15 @@ def arrow_rows(path: Path, hints: Hints) -> Iterator[RawRow]:
                 reader = pa.ipc.open_file(file)
                 yield from map(reader.get_batch, range(reader.num_record_batches))
 
-    return _batch_rows(batches(), "Arrow")
+    return _batch_rows(batches(), path, "Arrow")
 
 
-def _batch_rows(batches: Iterable[Any], kind: str) -> Iterator[RawRow]:
-    number = 0
+def _batch_rows(batches: Iterable[Any], path: Path, kind: str) -> Iterator[RawRow]:
+    number, expanded, stored = 0, 0, path.stat().st_size
     try:
         for batch in batches:
+            # Arrow states no sizes, and those that Parquet states count a repeated value once.
+            check_expansion(expanded := expanded + batch.nbytes, stored)
             for start in range(0, len(batch), _BATCH_ROWS):
                 for row in batch.slice(start, _BATCH_ROWS).to_pylist(maps_as_pydicts="strict"):
                     number += 1
