@@ -17,7 +17,13 @@ from pathlib import Path
 
 from training_contenders import Bench, Failure, Result
 from training_report import Report
-from training_workload import fetch_model, long_conversations, pubmedqa_conversations, spread_sample
+from training_workload import (
+    EQUAL_TOKENS,
+    equal_conversations,
+    fetch_model,
+    long_conversations,
+    pubmedqa_conversations,
+)
 
 from tiertune.errors import UserError, exit_on_user_error
 from tiertune.files import Json, write_json
@@ -59,9 +65,9 @@ def _peer_results(
 
 
 def scale(bench: Bench, rows: list[Json]) -> Report:
-    """One epoch on a tenth of `rows`, with the same spread of lengths, and one on them all."""
+    """An epoch on a tenth of `rows`, and one on all. Memory follows their lengths, so those are equal."""
     report = None
-    for name, part in (("1x", spread_sample(rows, every=10)), ("10x", rows)):
+    for name, part in (("1x", rows[::10]), ("10x", rows)):
         sized = replace(bench, folder=bench.folder / name)
         sized.write_project(part, epochs=1)
         result = sized.run_tiertune(f"tiertune-{name}")
@@ -87,6 +93,8 @@ def main() -> None:
     if arguments.qwen_9b_shape:
         bench = bench.with_random_9b()
         rows = long_conversations(arguments.data, count)
+    elif arguments.scaling:
+        bench, rows = replace(bench, cut_at=EQUAL_TOKENS), equal_conversations(arguments.data, count)
     else:
         rows = pubmedqa_conversations(arguments.data, count)
 

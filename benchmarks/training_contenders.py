@@ -64,16 +64,18 @@ class Bench:
     model: Path
     per_step: int
     method: str
-    overlong: str = "drop"
+    cut_at: int | None = None
+    """The length in tokens that longer conversations are cut to."""
 
     def with_random_9b(self) -> Self:
         model = self.folder / "random-9b"
         self._run("random-model", _script("training_random_model.py", self.model, model))
-        return replace(self, model=model, overlong="cut")
+        return replace(self, model=model, cut_at=int(LORA["max_seq_length"]))
 
     def write_project(self, rows: list[Json], epochs: int) -> None:
         write_jsonl(self.folder / "conversations.jsonl", rows)
-        tier = {"model": str(self.model), "method": self.method, "overlong": self.overlong, **LORA}
+        tier = {"model": str(self.model), "method": self.method, **LORA}
+        tier |= {"overlong": "cut", "max_seq_length": self.cut_at} if self.cut_at else {}
         tier |= {"batch_size": self.per_step // 2, "gradient_accumulation": 2, "num_epochs": epochs}
         data = {"eval_fraction": 0, "sources": {"pubmedqa": {"path": "conversations.jsonl"}}}
         config = yaml.safe_dump({"data": data, "tiers": {"tier1": tier}})

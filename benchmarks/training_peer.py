@@ -1,11 +1,11 @@
 """One peer of the training benchmark, used as its own documentation shows: ORDER.json RESULT.json.
 
 Untuned, it has OncoAgent's settings: two padded micro-batches, gradient checkpointing and 8-bit AdamW.
-Tuned, it has no checkpointing and fused AdamW. On a CPU both compute in fp32, the fast type there.
+Tuned, it has no checkpointing, batches grouped by length and fused AdamW. On a CPU both compute in fp32,
+the fast type there.
 """
 
 import os
-import resource
 import sys
 import time
 from importlib import import_module
@@ -20,6 +20,8 @@ from tiertune.offline import go_offline
 
 def train(order: Json) -> Json:
     import torch
+
+    from tiertune.modeling.device import peak_memory_bytes
 
     on_gpu = torch.cuda.is_available()
     torch.set_num_threads(usable_cores())
@@ -38,12 +40,11 @@ def train(order: Json) -> Json:
     trainer.train()
     trainer.save_model()
 
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return {
         "step_seconds": seconds,
         "step_tokens": [int(examples.lengths.sum())] * len(seconds),
         "first_loss": float(trainer.state.log_history[0]["loss"]),
-        "peak_memory_bytes": torch.cuda.max_memory_allocated() if on_gpu else resident,
+        "peak_memory_bytes": peak_memory_bytes(on_gpu),
     }
 
 
@@ -103,6 +104,7 @@ def _trainer(order: Json, model: Any, tokenizer: Any, examples: Examples, on_gpu
         "weight_decay": 0.01,
         "optim": "adamw_torch_fused" if order["tuned"] else "adamw_8bit",
         "gradient_checkpointing": not order["tuned"],
+        "train_sampling_strategy": "group_by_length" if order["tuned"] else "random",
         "bf16": on_gpu,
         "use_cpu": not on_gpu,
         "logging_steps": 1,

@@ -8,21 +8,9 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3_5TextConfig
 
 from tiertune.errors import UserError, exit_on_user_error
+from tiertune.hardware.specimen import NINE_B
 
-SHAPE = {
-    "vocab_size": 248_320,
-    "tie_word_embeddings": False,
-    "num_hidden_layers": 32,
-    "hidden_size": 4096,
-    "intermediate_size": 12_288,
-    "num_attention_heads": 16,
-    "num_key_value_heads": 4,
-    "head_dim": 256,
-    "linear_num_value_heads": 32,
-    "linear_num_key_heads": 16,
-    "linear_key_head_dim": 128,
-    "linear_value_head_dim": 128,
-}
+SHAPE = NINE_B.sizes | {"num_hidden_layers": 32, "tie_word_embeddings": False}
 
 
 def random_model(device: str, **tokens: int | None) -> Any:

@@ -1,31 +1,24 @@
 """The conversations and the model that every contender of the training benchmark gets."""
 
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
 
 from tiertune.errors import UserError
 from tiertune.files import Json, read_json
 
+EQUAL_TOKENS = 256
 _FILE_NAMES = ("pubmedqa_labeled.json", "ori_pqal.json")
 _TURNS_PAST_2048_TOKENS = 8
 
 
 def pubmedqa_conversations(folder: Path, count: int) -> list[Json]:
     """The first `count` questions in the publisher's file."""
-    file = next((folder / name for name in _FILE_NAMES if (folder / name).is_file()), None)
-    if file is None:
-        raise UserError(f"{folder} has neither {' nor '.join(_FILE_NAMES)}.")
-    rows = list(islice(read_json(file).values(), count))
-    if len(rows) < count:
-        raise UserError(f"{file} has {len(rows)} questions, and this needs {count}. Lower --conversations.")
     return [
-        {
-            "messages": [
-                {"role": "user", "content": "\n".join(row["CONTEXTS"]) + f"\n\nQuestion: {row['QUESTION']}"},
-                {"role": "assistant", "content": f"{row['LONG_ANSWER']}\n\nAnswer: {row['final_decision']}"},
-            ]
-        }
-        for row in rows
+        _exchange(
+            "\n".join(row["CONTEXTS"]) + f"\n\nQuestion: {row['QUESTION']}",
+            f"{row['LONG_ANSWER']}\n\nAnswer: {row['final_decision']}",
+        )
+        for row in _questions(folder, count)
     ]
 
 
@@ -37,9 +30,12 @@ def long_conversations(folder: Path, count: int) -> list[Json]:
     ]
 
 
-def spread_sample(rows: list[Json], every: int) -> list[Json]:
-    by_length = sorted(rows, key=lambda row: sum(len(turn["content"]) for turn in row["messages"]))
-    return by_length[every // 2 :: every]
+def equal_conversations(folder: Path, count: int) -> list[Json]:
+    """Each answer is its abstract, repeated to past `EQUAL_TOKENS`, so that all can be cut to that length."""
+    return [
+        _exchange(row["QUESTION"], " ".join(islice(cycle(" ".join(row["CONTEXTS"]).split()), EQUAL_TOKENS)))
+        for row in _questions(folder, count)
+    ]
 
 
 def fetch_model(name: str) -> Path:
@@ -50,3 +46,17 @@ def fetch_model(name: str) -> Path:
 
     patterns = ["*.json", "*.jinja", "*.model", "*.txt", "*.safetensors"]
     return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
+
+
+def _questions(folder: Path, count: int) -> list[Json]:
+    file = next((folder / name for name in _FILE_NAMES if (folder / name).is_file()), None)
+    if file is None:
+        raise UserError(f"{folder} has neither {' nor '.join(_FILE_NAMES)}.")
+    rows = list(islice(read_json(file).values(), count))
+    if len(rows) < count:
+        raise UserError(f"{file} has {len(rows)} questions, and this needs {count}. Lower --conversations.")
+    return rows
+
+
+def _exchange(prompt: str, answer: str) -> Json:
+    return {"messages": [{"role": "user", "content": prompt}, {"role": "assistant", "content": answer}]}

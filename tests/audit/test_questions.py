@@ -10,6 +10,8 @@ import pytest
 from support import audited
 from support.audited import FINAL, answer, builds, command, flip_byte
 from support.project import ProjectFolder
+from tiertune.audit import comparison, wording
+from tiertune.audit.lineage import Lineage
 from tiertune.chain.locks import lock
 
 
@@ -40,6 +42,17 @@ def test_diff_names_the_rows_settings_and_files_that_changed(next_week, unbroken
         assert changes["model"] == changes["code"] == changes["versions"] == {}
     assert "tiers.tier1.max_steps: none -> 3" in command(next_week, "diff", earlier, FINAL)[1]
     assert "nothing differs" in command(next_week, "diff", FINAL, FINAL)[1]
+
+
+def test_diff_names_other_code_and_versions_even_within_one_build(unbroken):
+    before, after = Lineage.find(unbroken / FINAL), Lineage.find(unbroken / FINAL)
+    [stretch] = after.of("train").stretches
+    old = stretch["packages"]["peft"]
+    stretch["packages"]["peft"], stretch["code_digest"] = "99.0", "f" * 64
+    report = comparison.compare(before, after)
+    assert list(report["changes"]["code"]) == ["code_digest"]
+    assert report["changes"]["versions"] == {"peft": {"a": old, "b": [old, "99.0"]}}
+    assert f"  peft: {old} -> [{old}, 99.0]" in wording.comparison(report)
 
 
 def test_diff_without_the_stores_says_that_it_cannot_name_the_rows(next_week, unbroken, tmp_path):

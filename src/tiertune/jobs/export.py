@@ -81,13 +81,11 @@ class Merge(ExportJob):
 
     def carried_over(self) -> list[Path]:
         """The base's files that the merged model has too: its config, processor, licence, code."""
-        base = self.base_model
-        paths = base.model_folder.iterdir() if base.is_local else map(Path, base.receipt.files)
-        return sorted(
+        return [
             path
-            for path in paths
+            for path in self.base_model.all_files()
             if path.is_file() and not any(fnmatch(path.name, pattern) for pattern in _NOT_CARRIED_OVER)
-        )
+        ]
 
     def inputs(self) -> Mapping[str, Path]:
         carried_over = {f"model/{path.name}": path for path in self.carried_over()}

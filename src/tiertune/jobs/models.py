@@ -63,8 +63,10 @@ class FetchModel(TierJob):
     def inputs(self) -> Mapping[str, Path]:
         return self.model_files() if self.is_local else {}
 
+    def all_files(self) -> list[Path]:
+        return sorted(self.model_folder.iterdir() if self.is_local else map(Path, self.receipt.files))
+
     def model_files(self, *, weights: bool = True) -> dict[str, Path]:
         """The model's files, under roles fit for a later job's `inputs`."""
         suffixes = SMALL_FILE_SUFFIXES + (WEIGHT_SUFFIXES if weights else ())
-        paths = self.model_folder.iterdir() if self.is_local else map(Path, self.receipt.files)
-        return {f"model/{path.name}": path for path in sorted(paths) if path.suffix in suffixes}
+        return {f"model/{path.name}": path for path in self.all_files() if path.suffix in suffixes}

@@ -1,6 +1,8 @@
 """What a tier's `auto` settings come to on this machine. Importing this leaves transformers unimported."""
 
 import os
+import resource
+import sys
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -73,6 +75,12 @@ def choose_runtime(tier: Tier, model_type: str | None = None) -> Runtime:
         backend = "unsloth"
     cores = max(1, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
     return Runtime(device, precision, backend, tier.threads or cores)
+
+
+def peak_memory_bytes(on_gpu: bool) -> int:
+    if on_gpu:
+        return torch.cuda.max_memory_allocated()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def _precision(tier: Tier, on_gpu: bool) -> Precision:

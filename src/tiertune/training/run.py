@@ -2,8 +2,6 @@
 
 import logging
 import math
-import resource
-import sys
 import time
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -16,6 +14,7 @@ from torch.optim import Optimizer
 from tiertune.errors import UserError
 from tiertune.examples import Examples
 from tiertune.files import Json
+from tiertune.modeling.device import peak_memory_bytes
 from tiertune.modeling.losses import Score
 from tiertune.training.assignment import Assignment
 from tiertune.training.checkpoints import Checkpoint, Checkpoints
@@ -126,7 +125,8 @@ class Run:
     def _save(self, optimizer: Optimizer, is_best: bool) -> None:
         history, now = self.history, time.perf_counter()
         history.seconds, self._clock = history.seconds + now - self._clock, now
-        history.peak_memory_bytes = max(history.peak_memory_bytes, self._peak_memory())
+        peak = peak_memory_bytes(self.stepper.loss.runtime.on_gpu)
+        history.peak_memory_bytes = max(history.peak_memory_bytes, peak)
         parts = {
             "parameters": {name: _local(parameter.detach()) for name, parameter in self.parameters.items()},
             "state": {"optimizer": optimizer.state_dict(), "method": self.method.state()},
@@ -151,11 +151,6 @@ class Run:
         gradients = [each.grad for each in self.parameters.values() if each.grad is not None]
         norm = torch.nn.utils.get_total_norm(gradients)
         return float(norm.full_tensor() if hasattr(norm, "full_tensor") else norm)
-
-    def _peak_memory(self) -> int:
-        if self.stepper.loss.runtime.on_gpu:
-            return torch.cuda.max_memory_allocated()
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
     def _refuse_unless_finite(self, step: int, **values: float) -> None:
         for name, value in values.items():
