@@ -115,7 +115,7 @@ def _arguments() -> argparse.Namespace:
     add("--conversations", type=int, default=16, help="in each step, an even number (default 16)")
     add("--steps", type=int, default=3, help="the median of these is reported (default and least 3)")
     add("--contenders", nargs="+", choices=CONTENDERS, metavar="NAME", help=", ".join(CONTENDERS))
-    add("--best-batch", nargs="+", type=int, default=[1], help="micro-batches to try for the -best peers")
+    add("--best-batch", nargs="+", type=int, default=[2], help="micro-batches to try for the -best peers")
     add("--qwen-9b-shape", action="store_true", help="random weights, 2,048 tokens, --model's tokenizer")
     add(
         "--scaling",
