@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from tiertune.examples import IGNORED, Encoding, Example
-from tiertune.modeling.architecture import Model, stretches_positions, unwrapped
+from tiertune.modeling.architecture import Model, unwrapped
 from tiertune.modeling.device import Runtime
 from tiertune.modeling.losses import Score
-from tiertune.modeling.workers import in_order
+from tiertune.modeling.workers import in_order, safe_workers
 from tiertune.pools import Item, Result
 
 _RECITED_TOKENS = 32
@@ -26,8 +26,9 @@ class Reader:
     runtime: Runtime
 
     def each(self, work: Callable[[Item], Result], items: Iterable[Item], longest: int) -> Iterator[Result]:
-        workers = 1 if stretches_positions(self.model, longest) else self.runtime.threads
-        return map(work, items) if self.runtime.on_gpu else in_order(work, items, workers)
+        if self.runtime.on_gpu:
+            return map(work, items)
+        return in_order(work, items, safe_workers(self.model, longest, self.runtime.threads))
 
     def classify(self, example: Example) -> tuple[Score, int]:
         log_probabilities = self._run(input_ids=self._batch(example.input_ids.tolist()))[None]

@@ -10,10 +10,10 @@ from transformers import Cache
 
 from tiertune.examples import IGNORED, Encoding, Example
 from tiertune.modeling import batches
-from tiertune.modeling.architecture import Model, stretches_positions, text_model, unwrapped
+from tiertune.modeling.architecture import Model, text_model, unwrapped
 from tiertune.modeling.device import Runtime
 from tiertune.modeling.head import head_loss
-from tiertune.modeling.workers import in_order
+from tiertune.modeling.workers import in_order, safe_workers
 
 _SCORING_TOKEN_BUDGET = 8192
 
@@ -141,7 +141,7 @@ def score(model: Model, examples: Sequence[Example], runtime: Runtime, encoding:
         found = dict(pair for result in results for pair in result)
     else:
         singles = batches.under_budget(lengths, 0, packed=False)
-        workers = 1 if stretches_positions(model, max(lengths, default=0)) else runtime.threads
+        workers = safe_workers(model, max(lengths, default=0), runtime.threads)
         found = dict(pair for result in in_order(scored, singles, workers) for pair in result)
     return [found[position] for position in range(len(lengths))]
 

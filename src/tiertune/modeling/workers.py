@@ -8,6 +8,7 @@ from functools import cache
 
 import torch
 
+from tiertune.modeling.architecture import Model, stretches_positions
 from tiertune.pools import Item, Result, on_pool
 
 _M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
@@ -17,6 +18,11 @@ _MIB = 2**20
 def in_order(work: Callable[[Item], Result], items: Iterable[Item], workers: int) -> Iterator[Result]:
     """Each item is computed on one thread from start to end."""
     return on_pool(work, items, _pool(workers), workers)
+
+
+def safe_workers(model: Model, longest: int, threads: int) -> int:
+    """How many of the threads may use the model at once, on examples of up to `longest` tokens."""
+    return 1 if stretches_positions(model, longest) else threads
 
 
 @cache
