@@ -1,7 +1,6 @@
 """One rank's part in training a tier: load, resume, train, and write the build."""
 
 import logging
-import signal
 
 import torch
 
@@ -23,6 +22,7 @@ from tiertune.training.ranks import Ranks
 from tiertune.training.run import Run
 from tiertune.training.schedule import Schedule
 from tiertune.training.step import enable_checkpointing
+from tiertune.training.stopping import stop_requests
 from tiertune.training.strategy import choose_stepper, describe
 from tiertune.training.unsloth_backend import load_with_unsloth
 
@@ -39,13 +39,9 @@ def fit(assignment: Assignment) -> None:
     if resumed_from_step:
         log.info("%s  resuming from step %d of %d", assignment.name, resumed_from_step, run.schedule.steps)
 
-    # A cloud instance gets SIGTERM shortly before it is reclaimed.
-    previous = signal.signal(signal.SIGTERM, lambda *_: setattr(run, "asked_to_stop", True))
-    try:
+    with stop_requests(lambda: setattr(run, "asked_to_stop", True)):
         if not run.is_finished:
             train_to_the_end(run)
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN if run.asked_to_stop else previous)
     if run.asked_to_stop or not run.is_finished:
         raise UserError(f"Training stopped at step {run.history.step}. The same command resumes.")
     write_outputs(run, shapes, resumed_from_step)

@@ -3,7 +3,6 @@
 It keeps the optimizer, the schedule, clipping and the trackers. One of its batches is one of our steps.
 """
 
-import os
 from typing import Any
 
 import torch
@@ -20,6 +19,7 @@ from transformers import (
 from trl import SFTConfig, SFTTrainer
 
 from tiertune.training.run import Run
+from tiertune.training.trackers import direct_trackers
 
 # Given as classes, since Unsloth swaps an optimizer that is asked for by name.
 _OPTIMIZERS: dict[str, tuple[Any, dict[str, Any]]] = {
@@ -35,8 +35,7 @@ def train_to_the_end(run: Run) -> None:
     tier, model = run.assignment.tier, run.stepper.loss.model
     optimizer, options = _OPTIMIZERS[tier.optimizer]
     given = {"model": model, "optimizer_cls_and_kwargs": (optimizer, options | {"lr": tier.learning_rate})}
-    os.environ.setdefault("TENSORBOARD_LOGGING_DIR", str(run.assignment.tracker_logs))
-    os.environ.setdefault("WANDB_DIR", str(run.assignment.tracker_logs.parent))
+    direct_trackers(run.assignment)
     # The step sums gradients over the ranks itself, so accelerate must not wrap the model to average them.
     model._is_accelerate_prepared = True
 
