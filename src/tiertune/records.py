@@ -31,6 +31,8 @@ class Message(TypedDict):
     tool_calls: NotRequired[list[ToolCall]]
     tool_call_id: NotRequired[str]
     name: NotRequired[str]
+    weight: NotRequired[float]
+    """Multiplies the loss on an assistant's turn. Left out when it is 1; at 0 the turn is only context."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +44,8 @@ class Record:
     messages: list[Message] | None = None
     tools: list[Json] | None = None
     text: str | None = None
+    rejected: Message | None = None
+    """The worse last turn of a preference pair, where `messages` ends in the better one."""
 
 
 @dataclass(frozen=True, slots=True)
