@@ -1,6 +1,6 @@
 """What every reader is given, and what it yields."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -23,3 +23,5 @@ class Hints:
     warn: Callable[[str], None]
     encoding: str | None = None
     table: str | None = None
+    columns: Sequence[str] | None = None
+    row_per: str | None = None
