@@ -53,7 +53,13 @@ class EvalIds(Location):
 class Reading(Section):
     """The settings of a source that decide what its files are read as."""
 
-    encoding: str | None = Field(None, description="For text that is not UTF-8, UTF-16 or Windows-1252.")
+    encoding: str | None = Field(None, description="The encoding of its text files. Null detects it.")
+    columns: Annotated[list[Text], Field(min_length=1)] | None = Field(
+        None, description="The names of the columns, in order, for a table that has no header."
+    )
+    row_per: Literal["paragraph", "line", "file"] | None = Field(
+        None, description="Reads its files as plain text, with a row for each of these."
+    )
     table: Text | None = Field(None, description="The sheet or JSON key to read, where a file has several.")
     prompt: Text | None = Field(None, description="A template for the user's turn, such as `{question}`.")
     response: Text | None = Field(None, description="A template for the answer.")

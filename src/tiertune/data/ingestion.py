@@ -82,7 +82,8 @@ class SourceReader:
         def warn(warning: str) -> None:
             self._notes.warnings.append(f"{name}: {warning}")
 
-        hints = Hints(self._shaper.fits, warn, self._source.encoding, self._source.table)
+        source = self._source
+        hints = Hints(self._shaper.fits, warn, source.encoding, source.table, source.columns, source.row_per)
         columns: dict[str, None] = {}
         absent, read, recognised = self._shaper.fields, 0, False
         try:

@@ -65,7 +65,7 @@ class Ingest(SourceJob):
     """Read one source. `rows.jsonl` has a line for every row read: its content, or why it was rejected."""
 
     stage = "ingest"
-    version = 1
+    version = 2
 
     def needs(self) -> Sequence[FetchData]:
         return [FetchData(self.project, self.name)] if self.source.is_remote else []
@@ -98,7 +98,7 @@ class Curate(Job):
     """Deduplicate, split and mix the rows of every source."""
 
     stage = "curate"
-    version = 1
+    version = 2
 
     def needs(self) -> Sequence[Ingest]:
         return [Ingest(self.project, name) for name in self.project.config.data.sources_and_benchmarks]
