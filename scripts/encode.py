@@ -1,5 +1,6 @@
 """The corpus to one tier's token ids and loss masks."""
 
+from contextlib import nullcontext
 from dataclasses import asdict
 from functools import partial
 from itertools import chain
@@ -9,6 +10,7 @@ from tiertune.errors import exit_on_user_error
 from tiertune.files import write_json
 from tiertune.jobs.data import Curate
 from tiertune.jobs.tokens import Encode
+from tiertune.modeling.prompts.tokenizer import without_torch
 from tiertune.records import read_records
 
 
@@ -40,4 +42,6 @@ def encode(job: Encode, work: Work) -> None:
 if __name__ == "__main__":
     with exit_on_user_error():
         job = Encode.from_command_line()
-        run(job, partial(encode, job))
+        # A model's own code may need torch.
+        with nullcontext() if job.tier.trust_remote_code else without_torch():
+            run(job, partial(encode, job))

@@ -15,6 +15,7 @@ def merge(job: Merge, work: Work) -> None:
     from tiertune.export.merging import copy_files, merged_tensors, require_plain_weights, update_configs
     from tiertune.modeling.device import choose_runtime
     from tiertune.modeling.loading import load_tuned
+    from tiertune.modeling.prompts.tokenizer import warn_if_misread
 
     tier, base, encoded = job.tier, job.base_model.model_folder, job.train.encode.folder
     encoding, runtime = Encoding.read(encoded / "encoding.json"), choose_runtime(tier)
@@ -27,6 +28,7 @@ def merge(job: Merge, work: Work) -> None:
     copy_files(work.out, job.carried_over(), encoded / "tokenizer")
     update_configs(work.out, trained, encoding, dtype)
     del trained
+    warn_if_misread(work.out, tier)
 
     reload = partial(load_merged, work.out, tier, runtime, work.scratch / "offload")
     agreement = reference.check("The merged model", reload, job.precision, job.tolerance)

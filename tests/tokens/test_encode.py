@@ -67,7 +67,7 @@ def test_known_rows_give_known_bytes(tmp_path):
     records = [Record("chat", "cases", chat), Record("text", "cases", text="The answer is yes")]
     write_examples(tmp_path / "out", (one for record in records for one in encoder.encode(record).examples))
     content = b"".join(path.read_bytes() for path in sorted((tmp_path / "out").iterdir()))
-    assert (Encode.version, hashlib.sha256(content).hexdigest()[:16]) == (1, "81d324e5fdf03fe5")
+    assert (Encode.version, hashlib.sha256(content).hexdigest()[:16]) == (2, "81d324e5fdf03fe5")
 
 
 def test_the_statistics_and_the_log_describe_the_examples(project):

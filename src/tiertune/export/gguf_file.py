@@ -5,7 +5,7 @@ from pathlib import Path
 
 import gguf
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedModel
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel, TokenizersBackend
 from transformers.integrations.gguf.reader import read_gguf_metadata
 
 from tiertune.export.architectures import ROPE_FACTORS, Architecture, architecture_of
@@ -26,7 +26,7 @@ def write_gguf(merged: Path, path: Path, *, name: str, precision: str, stop_toke
     writer.add_name(name)
     writer.add_file_type(_FILE_TYPES[precision])
     architecture.describe(writer)
-    tokenizer = AutoTokenizer.from_pretrained(merged, trust_remote_code=False)
+    tokenizer = TokenizersBackend.from_pretrained(merged)
     describe_vocabulary(writer, tokenizer, architecture.config.vocab_size, stop_token_ids)
 
     # The table of tensors precedes their data, so a first pass works out shapes and touches no values.

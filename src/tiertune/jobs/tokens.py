@@ -17,7 +17,7 @@ class Encode(TierJob):
     """Tokenize the corpus with a tier's own template, and mark what is trained on."""
 
     stage = "encode"
-    version = 1
+    version = 2
 
     def needs(self) -> Sequence[Job]:
         return [Curate(self.project), self.base_model]
