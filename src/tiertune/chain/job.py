@@ -14,7 +14,7 @@ from tiertune.errors import UserError
 from tiertune.files import Json
 from tiertune.logs import start_logging
 from tiertune.offline import disable_telemetry, go_offline
-from tiertune.startup import collect_garbage_rarely
+from tiertune.startup import collect_garbage_rarely, hide_from_probes
 
 WHOLE_BUILD = ""
 """As a key of `Job.published`: the build as one folder, sealed with its provenance and checksums."""
@@ -47,6 +47,10 @@ class Job:
     def published(self) -> Mapping[str, Path]:
         """Where under `results/` the files of the build are copied, by their names in it."""
         return {}
+
+    def unused_packages(self) -> set[str]:
+        """Slow imports that this job is spared, where a library would make them only for being installed."""
+        return {"scipy", "sklearn", "wandb"}
 
     def keyed_settings(self) -> Json:
         if not self.project.config.strict:
@@ -117,6 +121,8 @@ class Job:
         arguments = parser.parse_args()
         if arguments.snapshot:
             job = cls(Project.read_snapshot(arguments.snapshot), arguments.name)
+            # Libraries remember what they found, and only the workflow is sure to give a job its own process.
+            hide_from_probes(job.unused_packages())
         else:
             job = cls(Project(load_config(arguments.configfile)), arguments.name)
         start_logging(job.log)

@@ -39,6 +39,9 @@ class Train(TierJob):
         held_out = ["eval/"] if self.tier.evaluates_while_training else []
         return self.encode.outputs("encoding.json", "train/", *held_out) | self.base_model.model_files()
 
+    def unused_packages(self) -> set[str]:
+        return super().unused_packages() - set(self.tier.report_to)
+
     def request(self, found: Json | None = None) -> Request:
         # Without the setting, a continued run no longer answers the config.
         allowed = self.tier.continue_finished
