@@ -1,19 +1,23 @@
 """Tokenized examples on disk: flat little-endian arrays, memory-mapped, the same bytes on any machine."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tiertune.files import read_json
+from tiertune.files import read_json, write_json
 
 IGNORED = -100
 """The label of a token that is not trained on."""
 
+UNTRAINED_TOKENS = "untrained_tokens.json"
+"""In an encode build, only if there are any."""
+
+_COUNTED_AT_ONCE = 2**24
 _COLUMNS = {"input_ids": "<i4", "labels": "<i4", "weights": "<f4"}
 
 
@@ -45,25 +49,47 @@ class Encoding:
     stop_token_ids: list[int]
     classes: list[str]
     format_version: int = 1
+    vocabulary_size: int | None = None
+    """Set where the tokenizer has outgrown the model's embeddings, which then grow to this many rows."""
+    experts: int | None = None
+    """Set for a mixture of experts."""
 
     @classmethod
     def read(cls, path: Path) -> Self:
         return cls(**read_json(path))
 
+    def write(self, path: Path) -> None:
+        """These bytes are in training's key, so a field that says nothing of this model is left out."""
+        write_json(path, {name: value for name, value in asdict(self).items() if value is not None})
+
+
+def untrained_tokens(build: Path) -> list[int]:
+    """The tokens whose embedding rows an adapter must train, by an encode build."""
+    path = build / UNTRAINED_TOKENS
+    return sorted(read_json(path)["tokens"].values()) if path.exists() else []
+
+
+def serialized(examples: Sequence[Example]) -> dict[str, bytes]:
+    """What these examples add to each file of their folder."""
+    sizes = [(len(example.input_ids), len(example.labels), example.trained_tokens) for example in examples]
+    return {
+        "ids.txt": "".join(f"{example.id}\n" for example in examples).encode(),
+        "sizes.bin": np.array(sizes, "<i4").tobytes(),
+    } | {
+        f"{column}.bin": b"".join(np.asarray(getattr(each, column), dtype).tobytes() for each in examples)
+        for column, dtype in _COLUMNS.items()
+    }
+
+
+def append_serialized(folder: Path, parts: Mapping[str, bytes]) -> None:
+    for name, part in parts.items():
+        with (folder / name).open("ab") as file:
+            file.write(part)
+
 
 def write_examples(folder: Path, examples: Iterable[Example]) -> None:
     folder.mkdir(parents=True)
-    with ExitStack() as stack:
-        ids, sizes, *columns = (
-            stack.enter_context((folder / name).open("wb"))
-            for name in ("ids.txt", "sizes.bin", *(f"{column}.bin" for column in _COLUMNS))
-        )
-        for example in examples:
-            ids.write(f"{example.id}\n".encode())
-            size = [len(example.input_ids), len(example.labels), example.trained_tokens]
-            sizes.write(np.array(size, "<i4").tobytes())
-            for file, (column, dtype) in zip(columns, _COLUMNS.items(), strict=True):
-                file.write(np.asarray(getattr(example, column), dtype).tobytes())
+    append_serialized(folder, serialized(list(examples)))
 
 
 class Examples:
@@ -93,6 +119,20 @@ class Examples:
 
     def __iter__(self) -> Iterator[Example]:
         return (self[position] for position in range(len(self)))
+
+    def token_counts(self, *, with_targets: bool) -> Counter[int]:
+        """How often each token occurs. `with_targets` is for seq2seq, whose labels are tokens too."""
+        counts: Counter[int] = Counter()
+        for column in (self._input_ids, self._labels)[: 1 + with_targets]:
+            for start in range(0, len(column), _COUNTED_AT_ONCE):
+                found = np.bincount(column[start : start + _COUNTED_AT_ONCE])
+                tokens = np.flatnonzero(found)
+                counts.update(dict(zip(tokens.tolist(), found[tokens].tolist(), strict=True)))
+        return counts
+
+    def longest(self) -> int:
+        """The most tokens in any input or target."""
+        return int(np.diff(self._offsets, axis=0).max(initial=0))
 
 
 def _mapped(path: Path, dtype: str) -> NDArray[Any]:

@@ -2,32 +2,32 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from zipfile import is_zipfile
 
 import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
 
 from tiertune.errors import UserError
-from tiertune.files import read_json, write_json
+from tiertune.files import write_json
+from tiertune.modeling.weight_files import SAFETENSORS, unpickled, weight_files
 
 DTYPES = {"bf16": torch.bfloat16, "fp32": torch.float32}
 SHARD_BYTES = 4 * 10**9
-
-_SAFETENSORS = "model.safetensors"
 
 
 class Checkpoint(Mapping[str, torch.Tensor]):
     """The tensors in a model folder, by their stored names. Each is mapped from disk when asked for."""
 
     def __init__(self, folder: Path) -> None:
-        self._files = {name: path for path in _weight_files(folder) for name in _names_in(path)}
+        self._files = {name: path for path in weight_files(folder) for name in _names_in(path)}
+        if not self._files:
+            raise UserError(f"{folder} has neither {SAFETENSORS} nor pytorch_model.bin, whole or in shards.")
 
     def __getitem__(self, name: str) -> torch.Tensor:
         # Opened anew each time: pages of a mapping that stayed open would pile up as resident memory.
         path = self._files[name]
         if path.suffix == ".bin":
-            return _unpickled(path)[name]
+            return unpickled(path)[name]
         with safe_open(path, "pt") as file:
             tensor: torch.Tensor = file.get_tensor(name)
         return tensor
@@ -64,7 +64,7 @@ def write_checkpoint(
     flush()
 
     if len(shards) == 1:
-        (folder / "0.shard").rename(folder / _SAFETENSORS)
+        (folder / "0.shard").rename(folder / SAFETENSORS)
         return
     weight_map: dict[str, str] = {}
     for number, names in enumerate(shards):
@@ -72,27 +72,12 @@ def write_checkpoint(
         (folder / f"{number}.shard").rename(folder / file)
         weight_map |= dict.fromkeys(names, file)
     write_json(
-        folder / f"{_SAFETENSORS}.index.json", {"metadata": {"total_size": total}, "weight_map": weight_map}
+        folder / f"{SAFETENSORS}.index.json", {"metadata": {"total_size": total}, "weight_map": weight_map}
     )
-
-
-def _weight_files(folder: Path) -> list[Path]:
-    """The files that transformers would load, where a folder holds the weights in several forms."""
-    for name in (_SAFETENSORS, "pytorch_model.bin"):
-        if (folder / name).is_file():
-            return [folder / name]
-        if (index := folder / f"{name}.index.json").is_file():
-            return [folder / file for file in sorted(set(read_json(index)["weight_map"].values()))]
-    raise UserError(f"{folder} has neither {_SAFETENSORS} nor pytorch_model.bin, whole or in shards.")
 
 
 def _names_in(path: Path) -> list[str]:
     if path.suffix == ".bin":
-        return sorted(_unpickled(path))
+        return sorted(unpickled(path))
     with safe_open(path, "pt") as file:
         return sorted(file.keys())
-
-
-def _unpickled(path: Path) -> dict[str, torch.Tensor]:
-    # Files from before PyTorch 1.6 are not zip archives, and cannot be mapped.
-    return dict(torch.load(path, map_location="cpu", weights_only=True, mmap=is_zipfile(path)))

@@ -9,9 +9,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import torch
+from peft.tuners.trainable_tokens import TrainableTokensLayer
 from peft.tuners.tuners_utils import BaseTunerLayer
 from peft.utils.integrations import dequantize_module_weight
-from peft.utils.other import ModulesToSaveWrapper
+from peft.utils.other import ModulesToSaveWrapper, TrainableTokensWrapper
 from torch import nn
 from transformers.core_model_loading import revert_weight_conversion
 from transformers.pytorch_utils import Conv1D
@@ -22,6 +23,7 @@ from tiertune.examples import Encoding
 from tiertune.export.checkpoints import Checkpoint
 from tiertune.files import files_under, read_json, write_json
 from tiertune.modeling.architecture import Model, skeleton, text_model, unwrapped
+from tiertune.modeling.experts import adapted_stacks
 
 _ADAPTER = "default"
 
@@ -56,8 +58,10 @@ def merged_tensors(
             elif not torch.equal(checkpoint[stored].to(tensor.dtype), tensor.cpu()):
                 del untouched[stored]
                 yield stored, tensor.to(dtype)
+    # BART keeps a bias for each token in a buffer, which grows with the embeddings.
+    buffers = dict(model.named_buffers(recurse=False))
     for name in untouched:
-        yield name, checkpoint[name]
+        yield name, buffers[name].to(checkpoint[name].dtype) if name in buffers else checkpoint[name]
 
 
 def _other_towers(model: Model) -> set[str]:
@@ -77,15 +81,18 @@ def _trained_values(
         return
     if isinstance(module, ModulesToSaveWrapper):
         module = module.modules_to_save[_ADAPTER]
+    if isinstance(module, TrainableTokensWrapper):
+        module = module.token_adapter
     layer = module.get_base_layer() if isinstance(module, BaseTunerLayer) else module
+    adapters = dict(adapted_stacks(module)) or ({} if layer is module else {"weight": module})
     for name, parameter in layer.named_parameters(recurse=False):
-        value = parameter.detach()
-        if name == "weight":
-            value = dequantize_module_weight(layer).detach()
-            if layer is not module:
-                value = value.float() + module.get_delta_weight(_ADAPTER).detach().float()
-            if path in transposed and not isinstance(layer, Conv1D):
-                value = value.T
+        value = dequantize_module_weight(layer).detach() if name == "weight" else parameter.detach()
+        if isinstance(adapter := adapters.get(name), TrainableTokensLayer):
+            value = adapter.get_merged_weights([_ADAPTER]).detach()
+        elif adapter is not None:
+            value = value.float() + adapter.get_delta_weight(_ADAPTER).detach().float()
+        if name == "weight" and path in transposed and not isinstance(layer, Conv1D):
+            value = value.T
         yield f"{path}.{name}".lstrip("."), parameter, value
     for name, child in layer.named_children():
         yield from _trained_values(child, f"{path}.{name}".lstrip("."), skipped, transposed)
@@ -104,6 +111,10 @@ def update_configs(out: Path, trained: Model, encoding: Encoding, dtype: torch.d
     for section in (config, text):
         for key in ("dtype", "torch_dtype"):
             section[key] = str(dtype).removeprefix("torch.")
+    if encoding.vocabulary_size:
+        for section in (config, text):
+            if "vocab_size" in section:
+                section["vocab_size"] = encoding.vocabulary_size
     if encoding.task == "classification":
         config["architectures"] = [type(unwrapped(trained)).__name__]
         config["id2label"] = dict(enumerate(encoding.classes))

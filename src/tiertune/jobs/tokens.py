@@ -28,7 +28,11 @@ class Encode(TierJob):
 
     def inputs(self) -> Mapping[str, Path]:
         corpus = Curate(self.project).outputs("train.jsonl", "eval.jsonl")
-        return corpus | self.base_model.model_files(weights=False) | self._template_file()
+        return corpus | self.base_model.model_files() | self._template_file()
+
+    def unused_packages(self) -> set[str]:
+        """A model's own code may look for torch."""
+        return super().unused_packages() | (set() if self.tier.trust_remote_code else {"torch"})
 
     def published(self) -> Mapping[str, Path]:
         return {"dropped.jsonl": RESULTS / self.name / "dropped.jsonl"}

@@ -74,12 +74,50 @@ def text_layers(model: Model) -> dict[str, nn.Module]:
 
 def projections(model: Model) -> dict[str, nn.Module]:
     """Every attention and feed-forward projection of the text model, by name."""
+    skipped = set(routers(model))
     return {
         name: module
         for prefix, layer in text_layers(model).items()
         for name, module in layer.named_modules(prefix=prefix)
-        if isinstance(module, nn.Linear | Conv1D)
+        if isinstance(module, nn.Linear | Conv1D) and name not in skipped
     }
+
+
+def routers(model: Model) -> list[str]:
+    """The linear layers that choose among experts. They are left alone: a small error picks another."""
+    return [
+        name
+        for prefix, layer in text_layers(model).items()
+        for block, parent in layer.named_modules(prefix=prefix)
+        if hasattr(parent, "experts")
+        for leaf in ("router", "gate")
+        if isinstance(router := getattr(parent, leaf, None), nn.Module)
+        for name, module in router.named_modules(prefix=f"{block}.{leaf}")
+        if isinstance(module, nn.Linear)
+    ]
+
+
+def expert_weights(model: Model) -> dict[str, nn.Parameter]:
+    """The projections of a mixture's experts, where each is one stack with a matrix for every expert."""
+    return {
+        f"{name}.{leaf}": parameter
+        for prefix, layer in text_layers(model).items()
+        for name, module in layer.named_modules(prefix=prefix)
+        if "expert" in type(module).__name__.lower()
+        for leaf, parameter in module.named_parameters(recurse=False)
+        if parameter.ndim == 3
+    }
+
+
+def new_head(classifier: Model) -> list[str]:
+    """All that a classifier trains from nothing, such as DistilBERT's `pre_classifier` and BERT's pooler."""
+    body = classifier.base_model
+    return [
+        name
+        for name, module in classifier.named_modules()
+        if (name and "." not in name and module is not body) or module is getattr(body, "pooler", None)
+        if any(True for _ in module.parameters())
+    ]
 
 
 def stretches_positions(model: Model, length: int) -> bool:

@@ -10,8 +10,9 @@ from safetensors import SafetensorError
 from tiertune.config import Tier
 from tiertune.errors import UserError
 from tiertune.examples import Encoding
-from tiertune.modeling.architecture import Model, auto_class, read_config, text_layers
+from tiertune.modeling.architecture import Model, auto_class, read_config, skeleton, text_layers
 from tiertune.modeling.device import Runtime
+from tiertune.modeling.experts import use_shared_experts
 from tiertune.modeling.nf4 import confirm_nf4, expand_if_it_fits, nf4_config
 
 
@@ -25,6 +26,9 @@ def load_base(folder: Path, tier: Tier, runtime: Runtime, encoding: Encoding, *,
         config.id2label = dict(enumerate(encoding.classes))
         config.label2id = {name: number for number, name in enumerate(encoding.classes)}
         config.get_text_config().pad_token_id = encoding.pad_token_id
+    quantization = None
+    if tier.quantized:
+        quantization = nf4_config(runtime, skeleton(folder, tier), classifier=tier.task == "classification")
     torch.manual_seed(seed)
     try:
         model, report = auto_class(config, tier).from_pretrained(
@@ -34,7 +38,7 @@ def load_base(folder: Path, tier: Tier, runtime: Runtime, encoding: Encoding, *,
             dtype=runtime.dtype if tier.has_adapter else torch.float32,
             # Shards go to their GPUs when the model is split.
             device_map={"": "cpu" if tier.sharding == "fsdp" and _is_rank() else runtime.device},
-            quantization_config=nf4_config(runtime) if tier.quantized else None,
+            quantization_config=quantization,
             trust_remote_code=tier.trust_remote_code,
             ignore_mismatched_sizes=encoding.task == "classification",
             output_loading_info=True,
@@ -49,6 +53,8 @@ def load_base(folder: Path, tier: Tier, runtime: Runtime, encoding: Encoding, *,
         raise UserError(
             f"{tier.model} lacks {len(missing)} tensors that its config needs, such as {min(missing)}."
         )
+    if encoding.vocabulary_size:
+        _grow_embeddings(model, encoding.vocabulary_size)
     if tier.quantized:
         confirm_nf4(model)
         if tier.fast_path:
@@ -60,7 +66,20 @@ def load_tuned(base_folder: Path, trained: Path, tier: Tier, runtime: Runtime, e
     """`trained` holds an adapter or a full model. Under `disable_adapter()` the former is the base again."""
     if not tier.has_adapter:
         return load_base(trained, tier, runtime, encoding)
-    return PeftModel.from_pretrained(load_base(base_folder, tier, runtime, encoding), trained).eval()
+    model = PeftModel.from_pretrained(load_base(base_folder, tier, runtime, encoding), trained)
+    return use_shared_experts(model).eval()
+
+
+@torch.no_grad()
+def _grow_embeddings(model: Model, size: int) -> None:
+    """A new token starts as the mean of the others, which leaves the model's predictions as they were."""
+    known = len(model.get_input_embeddings().weight)
+    if known >= size:
+        return
+    model.resize_token_embeddings(size, mean_resizing=False)
+    for layer in filter(None, (model.get_input_embeddings(), model.get_output_embeddings())):
+        for parameter in layer.parameters():
+            parameter[known:] = parameter[:known].mean(0, dtype=torch.float32)
 
 
 def _is_rank() -> bool:

@@ -3,24 +3,43 @@
 from typing import Any
 
 import torch
-from bitsandbytes.functional import dequantize_4bit
-from bitsandbytes.nn import Linear4bit
 from torch import nn
 from transformers import BitsAndBytesConfig
+from transformers.quantizers.base import get_keys_to_not_convert
 
 from tiertune.errors import UserError
-from tiertune.modeling.architecture import Model, text_layers
+from tiertune.modeling.architecture import Model, expert_weights, new_head, projections, routers, text_layers
+from tiertune.modeling.compiling import compiling_on_first_call
 from tiertune.modeling.device import Runtime
+
+with compiling_on_first_call():
+    from bitsandbytes.functional import dequantize_4bit
+    from bitsandbytes.nn import Linear4bit
 
 _EXPANDED_SHARE = 0.35
 
 
-def nf4_config(runtime: Runtime) -> Any:
+def nf4_config(runtime: Runtime, shapes: Model, *, classifier: bool) -> Any:
+    """transformers spares only a model's last layer, and a head that is trained whole cannot be 4-bit."""
+    spared = [*routers(shapes), *(new_head(shapes) if classifier else ())]
     return BitsAndBytesConfig(
         load_in_4bit=True,
         bnb_4bit_quant_type="nf4",
         bnb_4bit_use_double_quant=True,
         bnb_4bit_compute_dtype=runtime.dtype,
+        llm_int8_skip_modules=sorted({*get_keys_to_not_convert(shapes), *spared}) if spared else None,
+    )
+
+
+def describe_nf4(shapes: Model) -> str:
+    """What is 4-bit under QLoRA. bitsandbytes has no form for stacks of experts."""
+    experts = sum(stack.numel() for stack in expert_weights(shapes).values())
+    if not experts:
+        return "nf4, double-quantized"
+    quantized = sum(module.weight.numel() for module in projections(shapes).values())  # type: ignore[operator]
+    return (
+        f"nf4, double-quantized, for {quantized / (quantized + experts):.0%} of the layers' weights; "
+        "the experts are not quantized"
     )
 
 

@@ -1,6 +1,7 @@
 """What encoding takes from a base model: its tokenizer, template, stop tokens and context length."""
 
 import logging
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,11 @@ from tiertune.modeling.prompts.template import with_thinking_switch
 from tiertune.modeling.prompts.tokenizer import load_tokenizer
 
 log = logging.getLogger(__name__)
+
+_LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len")
+# These number their positions from the pad token's id plus one, and count the unused ones in their limit.
+_POSITIONS_AFTER_PAD = re.compile(r".*roberta.*|camembert|data2vec-text|esm|ibert|longformer|luke|mpnet|xmod")
+_EXPERTS_KEY = re.compile(r"(moe_)?(n|num)_(local_|routed_)?experts")
 
 _BUILT_IN = {
     "chatml": (
@@ -38,13 +44,18 @@ def load_prompts(model_folder: Path, tier: Tier, *, conversations: bool = True) 
     if tokenizer.eos_token is None and (tier.task != "classification" or tokenizer.pad_token is None):
         raise UserError(
             f"The tokenizer of {tier.model} has no token that ends a text, so it cannot be trained for "
-            f"`task: {tier.task}`. Choose another model or task."
+            f"`task: {tier.task}`. Name one as `eos_token` in its tokenizer_config.json."
         )
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token
     if tier.task == "chat":
         tokenizer.chat_template = with_thinking_switch(_template(tokenizer, tier, conversations)) or None
     return Prompts(tokenizer, tier)
+
+
+def text_config(model_folder: Path) -> Json:
+    config = _config(model_folder, "config.json")
+    return config.get("text_config") or config
 
 
 def describe_encoding(model_folder: Path, prompts: Prompts, classes: list[str]) -> Encoding:
@@ -60,21 +71,23 @@ def describe_encoding(model_folder: Path, prompts: Prompts, classes: list[str]) 
                 "after each answer.",
                 tokenizer.eos_token,
             )
-    return Encoding(
-        task, tokenizer.pad_token_id, sorted({stop for stop in stops if stop is not None}), classes
-    )
+    stops = sorted({stop for stop in stops if stop is not None})
+    return Encoding(task, tokenizer.pad_token_id, stops, classes, experts=_experts(text_config(model_folder)))
 
 
 def check_context_length(model_folder: Path, tier: Tier, longest: int) -> None:
     """Learned positions end at the model's limit. Rotary ones go on, untrained."""
-    config = _config(model_folder, "config.json")
-    config = config.get("text_config") or config
-    limit = config.get("max_position_embeddings") or config.get("n_positions")
+    config = text_config(model_folder)
+    limit = next((config[key] for key in _LENGTH_KEYS if config.get(key)), None)
+    if limit and _POSITIONS_AFTER_PAD.fullmatch(config.get("model_type", "")):
+        limit -= config.get("pad_token_id", 1) + 1
     if not limit or longest <= limit or "relative_attention_num_buckets" in config:
         return
     problem = f"An example has {longest} tokens, and {tier.model} was made for {limit}."
     if not any(key.startswith(("rope", "rotary")) for key in config):
-        raise UserError(f"{problem} Set this tier's `max_seq_length` to {limit} or less.")
+        keys = "`max_seq_length` and `max_target_length`" if tier.max_target_length else "`max_seq_length`"
+        cut = "" if tier.overlong == "cut" else ", and `overlong: cut` to keep the start of longer rows"
+        raise UserError(f"{problem} Set this tier's {keys} to {limit} or less{cut}.")
     log.warning("%s Consider a lower `max_seq_length`.", problem)
 
 
@@ -82,8 +95,31 @@ def _check_task(config: Json, tier: Tier) -> None:
     has_encoder = config.get("is_encoder_decoder", False)
     if has_encoder and tier.task == "chat":
         raise UserError(f"{tier.model} is an encoder-decoder model. Set `task: seq2seq` for this tier.")
-    if config and not has_encoder and tier.task == "seq2seq":
-        raise UserError(f"`task: seq2seq` needs an encoder-decoder model, and {tier.model} is not one.")
+    if has_encoder or tier.task == "classification":
+        return
+    if _only_encodes(config):
+        raise UserError(f"{tier.model} reads text and cannot write any. Set `task: classification`.")
+    if config and tier.task == "seq2seq":
+        raise UserError(
+            f"`task: seq2seq` needs an encoder-decoder model, and {tier.model} is not one. Set `task: chat`."
+        )
+
+
+def _only_encodes(config: Json) -> bool:
+    """BERT's kin load as causal models too, and would then see the very token that they are to predict."""
+    from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+    return config.get("model_type") in MODEL_FOR_MASKED_LM_MAPPING_NAMES and not config.get("is_decoder")
+
+
+def _experts(config: Json) -> int | None:
+    counts = [
+        value
+        for section in (config, config.get("ffn_config") or {})
+        for key, value in section.items()
+        if _EXPERTS_KEY.fullmatch(key) and isinstance(value, int) and value > 1
+    ]
+    return max(counts, default=None)
 
 
 def _template(tokenizer: Any, tier: Tier, needed: bool) -> str:
@@ -92,7 +128,8 @@ def _template(tokenizer: Any, tier: Tier, needed: bool) -> str:
             return file.read_text(encoding="utf-8-sig")
         except UnicodeDecodeError:
             raise UserError(f"The chat template {file} is not UTF-8 text. Save it as UTF-8.") from None
-    if tier.chat_template == "chatml" and "<|im_end|>" not in tokenizer.get_added_vocab():
+    has_chatml = "<|im_end|>" in tokenizer.get_added_vocab()
+    if tier.chat_template == "chatml" and not has_chatml:
         raise UserError(f"The tokenizer of {tier.model} has no ChatML tokens. Set `chat_template: plain`.")
     if tier.chat_template:
         # A base model has seen every text begin with BOS, if its tokenizer adds one.
@@ -104,7 +141,7 @@ def _template(tokenizer: Any, tier: Tier, needed: bool) -> str:
     if needed:
         raise UserError(
             f"{tier.model} has no chat template. Choose its instruction-tuned version, or set this tier's "
-            "`chat_template` to `chatml`, `plain` or a Jinja file."
+            f"`chat_template` to {'`chatml`, ' if has_chatml else ''}`plain` or a Jinja file."
         )
     return ""
 

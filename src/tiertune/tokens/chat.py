@@ -3,11 +3,14 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from itertools import compress, count
+from operator import ne
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tiertune.examples import IGNORED, Example
+from tiertune.files import Json
 from tiertune.modeling.prompts import TOOL_OUTPUT, Prompts, Unencodable
 from tiertune.modeling.prompts.template import Turn, spellings
 from tiertune.records import Message, Record
@@ -24,13 +27,11 @@ def chat_examples(record: Record, prompts: Prompts) -> list[Example]:
     for at in _answers(messages, prompts.settings.train_on):
         turn = prompts.template.turn(messages[:at], messages[at], tools)
         prompt = prompts.text.ids(turn.prompt)
-        completion, ends = prompts.text.located(turn.completion, after=turn.prompt)
-        weights = np.concatenate(
-            [
-                _prompt_weights(len(prompt), turn, messages[:at], prompts),
-                _answer_weights(ends, turn, messages[at], prompts),
-            ]
-        )
+        completion = prompts.text.ids_after(turn.completion, turn.prompt)
+        weights = np.zeros(len(prompt) + len(completion), np.float32)
+        if prompts.settings.train_on == "all":
+            weights[: len(prompt)] = _prompt_weights(len(prompt), turn, messages[:at], tools, prompts)
+        weights[len(prompt) :] = _answer_weights(turn, messages[at], prompts) * messages[at].get("weight", 1)
         if sequences:
             earlier, earlier_weights = sequences[-1]
             shared = _shared_length(earlier, prompt)
@@ -48,58 +49,71 @@ def _answers(messages: Sequence[Message], train_on: str) -> list[int]:
     roles = [message["role"] for message in messages]
     asked = roles.index("user") if "user" in roles else len(roles)
     answers = [at for at in range(asked, len(roles)) if roles[at] == "assistant"]
+    answers = [at for at in answers if messages[at].get("weight", 1)]
     if not answers:
         raise Unencodable("it has no question with an answer")
     return answers[-1:] if train_on == "last_response" else answers
 
 
-def _prompt_weights(length: int, turn: Turn, history: Sequence[Message], prompts: Prompts) -> Weights:
-    if prompts.settings.train_on != "all":
-        return np.zeros(length, np.float32)
+def _prompt_weights(
+    length: int, turn: Turn, history: Sequence[Message], tools: list[Json] | None, prompts: Prompts
+) -> Weights:
     outputs = {
         form for message in history if message["role"] == "tool" for form in spellings(message["content"])
     }
     patterns = [TOOL_OUTPUT, *(re.compile(re.escape(output)) for output in outputs if output)]
+    spans = [(range(*match.span()), 0.0) for pattern in patterns for match in pattern.finditer(turn.prompt)]
+    spans += [
+        (prompts.template.span(turn, history, at, tools), message["weight"])
+        for at, message in enumerate(history)
+        if "weight" in message
+    ]
     weights = np.ones(length, np.float32)
-    if found := [match for pattern in patterns for match in pattern.finditer(turn.prompt)]:
-        _leave_untrained(weights, prompts.text.located(turn.prompt)[1], found)
+    if spans:
+        _scale(weights, prompts.text.located(turn.prompt)[1], spans)
     return weights
 
 
-def _answer_weights(ends: list[int], turn: Turn, answer: Message, prompts: Prompts) -> Weights:
+def _answer_weights(turn: Turn, answer: Message, prompts: Prompts) -> Weights | float:
     parts = prompts.settings.loss_weights
+    outputs = [(range(*match.span()), 0.0) for match in TOOL_OUTPUT.finditer(turn.completion)]
+    if not outputs and parts.reasoning == parts.answer == parts.tool_calls:
+        return parts.answer
+    ends = prompts.text.located(turn.completion, after=turn.prompt)[1]
     weights = np.full(len(ends), parts.answer, np.float32)
     if answer.get("tool_calls"):
         weights[bisect_right(ends, turn.content_end) :] = parts.tool_calls
     if turn.reasoning_end:
         weights[: bisect_right(ends, turn.reasoning_end)] = parts.reasoning
-    _leave_untrained(weights, ends, TOOL_OUTPUT.finditer(turn.completion))
+    _scale(weights, ends, outputs)
     return weights
 
 
-def _leave_untrained(weights: Weights, ends: list[int], spans: Iterable[re.Match[str]]) -> None:
+def _scale(weights: Weights, ends: list[int], spans: Iterable[tuple[range, float]]) -> None:
     """Every token that overlaps a span."""
-    for span in spans:
-        last = bisect_right(ends, span.end() - 1)
-        # The bytes of one character can be several tokens, which all end at the same place.
-        stop = bisect_right(ends, ends[last]) if last < len(ends) else last
-        weights[bisect_right(ends, span.start()) : stop] = 0
+    for span, factor in spans:
+        if span:
+            last = bisect_right(ends, span.stop - 1)
+            # The bytes of one character can be several tokens, which all end at the same place.
+            stop = bisect_right(ends, ends[last]) if last < len(ends) else last
+            weights[bisect_right(ends, span.start) : stop] *= factor
 
 
 def _shared_length(first: list[int], second: list[int]) -> int:
     length = min(len(first), len(second))
-    differences = np.flatnonzero(np.not_equal(first[:length], second[:length]))
-    return int(differences[0]) if len(differences) else length
+    if first[:length] == second[:length]:
+        return length
+    return next(compress(count(), map(ne, first, second)))
 
 
 def _text_example(record: Record, prompts: Prompts) -> Example:
     ids = prompts.text.ids(prompts.text.escape(record.text or ""), framed=True)
-    if ids[-1:] != [prompts.tokenizer.eos_token_id]:
-        ids.append(prompts.tokenizer.eos_token_id)
+    if ids[-1:] != [prompts.text.eos_id]:
+        ids.append(prompts.text.eos_id)
     return _example(record.id, ids, np.ones(len(ids), np.float32))
 
 
 def _example(name: str, ids: list[int], weights: Weights) -> Example:
     weights[0] = 0  # Nothing comes before the first token to predict it from.
     input_ids = np.array(ids, np.int32)
-    return Example(name, input_ids, np.where(weights > 0, input_ids, IGNORED).astype(np.int32), weights)
+    return Example(name, input_ids, np.where(weights > 0, input_ids, np.int32(IGNORED)), weights)

@@ -9,7 +9,7 @@ from tiertune.examples import Example
 from tiertune.modeling.prompts import Prompts, Unencodable
 from tiertune.records import Record
 from tiertune.tokens.chat import chat_examples
-from tiertune.tokens.pairs import classification_example, seq2seq_example
+from tiertune.tokens.pairs import class_key, classification_example, seq2seq_example
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +25,7 @@ class Encoder:
     def __init__(self, prompts: Prompts, classes: Sequence[str] = ()) -> None:
         self.prompts = prompts
         self._settings = prompts.settings
-        self._classes = {name: number for number, name in enumerate(classes)}
+        self._classes = {class_key(name): number for number, name in enumerate(classes)}
         self._max_target_length = self._settings.max_target_length or self._settings.max_seq_length
 
     def encode(self, record: Record) -> EncodedRow:

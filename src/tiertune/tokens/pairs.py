@@ -1,43 +1,82 @@
 """The tasks without a chat template: the turns before a row's last answer are the input."""
 
-from collections import Counter
+import logging
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
 import numpy as np
+import orjson
 
 from tiertune.errors import UserError
 from tiertune.examples import Example
 from tiertune.modeling.prompts import Prompts, Unencodable, last_answer
 from tiertune.records import Record
 
+log = logging.getLogger(__name__)
+
 _FEW_CLASSES = 20
+_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_SCORES = (
+    "The answers look like scores, and `problem_type: regression` is not supported yet. Round them to a few "
+    "grades, or have a chat model write them under `task: chat`."
+)
 
 
 def seq2seq_example(record: Record, prompts: Prompts) -> Example:
     target = prompts.text.ids(prompts.text.escape(_answer(record)), framed=True)
-    if target[-1:] != [prompts.tokenizer.eos_token_id]:
-        target.append(prompts.tokenizer.eos_token_id)
+    if target[-1:] != [prompts.text.eos_id]:
+        target.append(prompts.text.eos_id)
     return _example(record, prompts, target)
 
 
 def classification_example(record: Record, prompts: Prompts, classes: Mapping[str, int]) -> Example:
-    return _example(record, prompts, [classes[_answer(record).strip()]])
+    return _example(record, prompts, [classes[class_key(_answer(record))]])
+
+
+def class_key(answer: str) -> str:
+    """`1` and `1.0` are one class. `007` and `7` are two, as codes are."""
+    label = answer.strip()
+    is_decimal = "." in label and _NUMBER.fullmatch(label) and "e" not in label.lower()
+    return label.rstrip("0").removesuffix(".") if is_decimal else label
 
 
 def find_classes(records: Iterable[Record]) -> list[str]:
     """The distinct answers, sorted. Given the whole corpus, a row's class number ignores the split."""
-    counts: Counter[str] = Counter()
+    spellings: defaultdict[str, set[str]] = defaultdict(set)
+    rows = 0
     for record in records:
         try:
-            counts[_answer(record).strip()] += 1
+            label = _answer(record).strip()
         except Unencodable:
             continue
-    if len(counts) < 2 or len(counts) > max(_FEW_CLASSES, counts.total() // 2):
+        _refuse_list(label, record)
+        spellings[class_key(label)].add(label)
+        rows += 1
+    classes = sorted(min(labels, key=len) for labels in spellings.values())
+    numeric = all(_NUMBER.fullmatch(label) for label in classes)
+    if len(classes) < 2 or len(classes) > max(_FEW_CLASSES, rows // 2):
+        way_out = "Point the sources' `response` at the label alone."
         raise UserError(
-            f"Under `task: classification` an answer's text is its class, and the corpus has {len(counts)} "
-            f"different answers in {counts.total()} rows. Point the sources' `response` at the label alone."
+            f"Under `task: classification` an answer's text is its class, and the corpus has {len(classes)} "
+            f"different answers in {rows} rows. {_SCORES if numeric and len(classes) > 1 else way_out}"
         )
-    return sorted(counts)
+    if numeric and any("." in key for key in spellings):
+        log.warning("Each of %d numbers is a class of its own, in no order. %s", len(classes), _SCORES)
+    if merged := [" and ".join(sorted(labels)) for labels in spellings.values() if len(labels) > 1]:
+        log.warning("Equal numbers are one class: %s.", "; ".join(sorted(merged)))
+    return classes
+
+
+def _refuse_list(label: str, record: Record) -> None:
+    with suppress(orjson.JSONDecodeError):
+        if label.startswith("[") and isinstance(orjson.loads(label), list):
+            raise UserError(
+                f"Row {record.id} of source '{record.source}' has a list of labels. `task: classification` "
+                "gives a row one class, and `problem_type: multi_label` is not supported yet. Under "
+                "`task: chat` a chat model learns to write the list."
+            )
 
 
 def _answer(record: Record) -> str:

@@ -1,17 +1,22 @@
-"""One side of the corpus to examples on disk, with an account of every row."""
+"""Both sides of the corpus to examples on disk, on every core, with an account of every row."""
 
 import logging
+import pickle
 import re
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import orjson
 
+from tiertune.chain.cores import on_cores
 from tiertune.errors import UserError
-from tiertune.examples import Example, Examples, write_examples
+from tiertune.examples import Example, Examples, append_serialized, serialized, write_examples
 from tiertune.files import Json
 from tiertune.modeling.prompts import Unencodable
 from tiertune.records import Record, Split
@@ -20,6 +25,7 @@ from tiertune.tokens.encoder import Encoder
 log = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_REPORTS = 15
+_BLOCK_BYTES = 2**17
 
 
 @dataclass
@@ -31,9 +37,15 @@ class Account:
     rows: int = 0
     answers: int = 0
     answers_with_reasoning: int = 0
-    unknown_tokens: int = 0
     dropped: list[Json] = field(default_factory=list)
     cut: list[Json] = field(default_factory=list)
+
+    def add(self, other: "Account") -> None:
+        self.rows += other.rows
+        self.answers += other.answers
+        self.answers_with_reasoning += other.answers_with_reasoning
+        self.dropped += other.dropped
+        self.cut += other.cut
 
     def statistics(self) -> Json:
         examples = Examples(self.folder)
@@ -58,50 +70,101 @@ class Account:
         )
 
 
-def encode_split(split: Split, records: Iterable[Record], encoder: Encoder, folder: Path) -> Account:
-    account = Account(split, folder)
-    write_examples(folder, _examples(records, encoder, account))
-    if split == "train" and not account.rows:
-        if not account.dropped:
-            raise UserError("There is nothing to train on: results/data/train.jsonl is empty. Check `data`.")
-        too_long = any("too long" in row["reason"] for row in account.dropped)
-        way_out = "Raise that limit or set `overlong: cut`" if too_long else "Change the data or the tier"
-        raise UserError(
-            f"There is nothing to train on: all {len(account.dropped)} training rows were dropped. "
-            f"{account.reasons()}. {way_out}."
-        )
-    return account
+@dataclass(frozen=True)
+class _Block:
+    """Whole lines of a split's file."""
+
+    split: Split
+    file: Path
+    start: int
+    end: int
 
 
-def _examples(records: Iterable[Record], encoder: Encoder, account: Account) -> Iterator[Example]:
-    reported = time.monotonic()
-    unknown = _unknown_token(encoder)
-    for record in records:
-        try:
-            row = encoder.encode(record)
-        except Unencodable as reason:
-            account.dropped.append({"id": record.id, "reason": str(reason), "split": account.split})
-            continue
-        except UserError as error:
-            raise UserError(f"Row {record.id} of source '{record.source}': {error}") from None
-        answers = [message for message in record.messages or () if message["role"] == "assistant"]
-        account.rows += 1
-        account.answers += len(answers)
-        account.answers_with_reasoning += sum(bool(answer.get("reasoning_content")) for answer in answers)
-        if row.cut:
-            account.cut.append({"id": record.id, "reason": row.cut, "split": account.split})
-        for example in row.examples:
-            account.unknown_tokens += int(np.count_nonzero(example.input_ids == unknown))
-            if encoder.prompts.settings.task == "seq2seq":
-                account.unknown_tokens += int(np.count_nonzero(example.labels == unknown))
-            yield example
+@dataclass(frozen=True)
+class _Work:
+    """An encoder holds megabytes of vocabulary, so a worker process reads it once, from `file`."""
+
+    encoder: Encoder
+    file: Path
+
+    def __reduce__(self) -> tuple[Any, tuple[Path]]:
+        if not self.file.exists():
+            self.file.write_bytes(pickle.dumps(self.encoder))
+        return _work_from, (self.file,)
+
+    def __call__(self, block: _Block) -> tuple[Account, dict[str, bytes]]:
+        with block.file.open("rb") as file:
+            file.seek(block.start)
+            lines = file.read(block.end - block.start).splitlines()
+        account, examples = Account(block.split, Path()), []
+        for line in lines:
+            examples += _examples(Record(**orjson.loads(line)), self.encoder, account)
+        return account, serialized(examples)
+
+
+@cache
+def _work_from(file: Path) -> _Work:
+    return _Work(pickle.loads(file.read_bytes()), file)
+
+
+def encode_splits(files: Mapping[Split, Path], encoder: Encoder, build: Path) -> list[Account]:
+    accounts = {split: Account(split, build / split) for split in files}
+    for account in accounts.values():
+        write_examples(account.folder, [])
+    blocks = [block for split, file in files.items() for block in _blocks(split, file)]
+    work, reported = _Work(encoder, build / "encoder.pickle"), time.monotonic()
+    for part, content in on_cores(work, blocks):
+        account = accounts[part.split]
+        account.add(part)
+        append_serialized(account.folder, content)
         if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
             reported = time.monotonic()
             log.info("%s: %s rows encoded so far", account.split, f"{account.rows:,}")
+    work.file.unlink(missing_ok=True)
+    _require_rows(accounts["train"])
+    return list(accounts.values())
 
 
-def _unknown_token(encoder: Encoder) -> int:
-    """Byte-level tokenizers know every character, and some of them give the name to their EOS."""
-    tokenizer = encoder.prompts.tokenizer
-    others = (None, tokenizer.eos_token_id, tokenizer.bos_token_id)
-    return -1 if tokenizer.unk_token_id in others else int(tokenizer.unk_token_id)
+def _blocks(split: Split, path: Path) -> Iterator[_Block]:
+    start, size = 0, path.stat().st_size
+    with path.open("rb") as file:
+        while start < size:
+            end = min(size, file.seek(start + _BLOCK_BYTES) + len(file.readline()))
+            yield _Block(split, path, start, end)
+            start = end
+
+
+def _examples(record: Record, encoder: Encoder, account: Account) -> list[Example]:
+    try:
+        row = encoder.encode(record)
+    except Unencodable as reason:
+        account.dropped.append({"id": record.id, "reason": str(reason), "split": account.split})
+        return []
+    except UserError as error:
+        raise UserError(f"Row {record.id} of source '{record.source}': {error}") from None
+    answers = [
+        message
+        for message in record.messages or ()
+        if message["role"] == "assistant" and message.get("weight", 1)
+    ]
+    account.rows += 1
+    account.answers += len(answers)
+    account.answers_with_reasoning += sum(bool(answer.get("reasoning_content")) for answer in answers)
+    if row.cut:
+        account.cut.append({"id": record.id, "reason": row.cut, "split": account.split})
+    return row.examples
+
+
+def _require_rows(train: Account) -> None:
+    if train.rows:
+        return
+    if not train.dropped:
+        raise UserError("There is nothing to train on: results/data/train.jsonl is empty. Check `data`.")
+    way_out = "Change the data or the tier"
+    if too_long := [row["reason"] for row in train.dropped if "too long" in row["reason"]]:
+        was_cut = any("before the cut" in reason for reason in too_long)
+        way_out = "Raise that limit" if was_cut else "Raise that limit or set `overlong: cut`"
+    raise UserError(
+        f"There is nothing to train on: all {len(train.dropped)} training rows were dropped. "
+        f"{train.reasons()}. {way_out}."
+    )

@@ -4,6 +4,7 @@ import hashlib
 import logging
 from pathlib import Path
 
+from tiertune.examples import Examples
 from tiertune.files import write_json, write_jsonl
 from tiertune.modeling.prompts import Prompts
 from tiertune.tokens.splits import Account
@@ -51,6 +52,15 @@ def log_summary(build: Path, prompts: Prompts, accounts: list[Account], *, store
     log.info("The first example, with what is trained on in [[ ]]:\n%s", first)
 
 
+def _unknown_tokens(account: Account, prompts: Prompts) -> int:
+    """Byte-level tokenizers know every character, and some of them give the name to their EOS."""
+    tokenizer = prompts.tokenizer
+    if tokenizer.unk_token_id in (None, tokenizer.eos_token_id, tokenizer.bos_token_id):
+        return 0
+    counts = Examples(account.folder).token_counts(with_targets=prompts.settings.task == "seq2seq")
+    return counts[tokenizer.unk_token_id]
+
+
 def _log_account(account: Account, prompts: Prompts) -> None:
     split, counts, settings = account.split, account.statistics(), prompts.settings
     log.info(
@@ -61,10 +71,10 @@ def _log_account(account: Account, prompts: Prompts) -> None:
     )
     if account.dropped:
         log.warning("%s: %d rows are in dropped.jsonl: %s.", split, len(account.dropped), account.reasons())
-    if account.unknown_tokens:
+    if unknown := _unknown_tokens(account, prompts):
         log.warning(
             "%s: the tokenizer lacks some characters of the text, and wrote %s %d times in their place.",
-            *(split, prompts.tokenizer.unk_token, account.unknown_tokens),
+            *(split, prompts.tokenizer.unk_token, unknown),
         )
     if account.answers_with_reasoning and (settings.thinking is False or settings.task != "chat"):
         cause = "thinking: false" if settings.task == "chat" else f"task: {settings.task}"

@@ -1,17 +1,21 @@
 """LoRA and AdaLoRA adapters: where they go, and saving them under the published model's names."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
 from peft import AdaLoraConfig, LoraConfig, get_peft_model
-from peft.tuners.lora import LoraLayer
+from peft.tuners.lora import LoraLayer, ParamWrapper
 from safetensors.torch import load_file, save_file
 
 from tiertune.config import Tier
 from tiertune.errors import UserError
 from tiertune.files import read_json, write_json
-from tiertune.modeling.architecture import Model, projections, text_model, unwrapped
+from tiertune.modeling.architecture import Model, expert_weights, new_head, projections, text_model, unwrapped
+from tiertune.modeling.experts import use_shared_experts
+
+log = logging.getLogger(__name__)
 
 _TASK_TYPES = {"chat": "CAUSAL_LM", "seq2seq": "SEQ_2_SEQ_LM", "classification": "SEQ_CLS"}
 _PEFT_PREFIX = "base_model.model."
@@ -19,40 +23,64 @@ _PEFT_PREFIX = "base_model.model."
 
 def adapted_modules(shapes: Model, tier: Tier) -> list[str]:
     """The full names, in the published model, of the projections that get an adapter."""
-    names = list(projections(shapes))
-    for target in tier.target_modules or ():
-        if not any(_matches(name, [target]) for name in names):
-            known = ", ".join(sorted({_leaf(name) for name in names}))
+    return _chosen(list(projections(shapes)), shapes, tier)
+
+
+def adapted_experts(shapes: Model, tier: Tier) -> list[str]:
+    """The full names of the stacks of experts that get one."""
+    stacks = _chosen(list(expert_weights(shapes)), shapes, tier)
+    if stacks and tier.method == "adalora":
+        raise UserError(f"AdaLoRA cannot adapt the experts of {tier.model}. Set `method: lora` or `qlora`.")
+    return stacks
+
+
+def _chosen(names: list[str], shapes: Model, tier: Tier) -> list[str]:
+    if tier.target_modules is None:
+        return names
+    known = [*projections(shapes), *expert_weights(shapes)]
+    targets = list(tier.target_modules)
+    # The classic names still mean the feed-forward layer where its two inputs are one stack of experts.
+    if {"gate_proj", "up_proj"} <= {*targets} and "gate_up_proj" in map(_leaf, expert_weights(shapes)):
+        targets = [
+            each for each in targets if each not in ("gate_proj", "up_proj") or each in map(_leaf, known)
+        ]
+        targets.append("gate_up_proj")
+    for target in targets:
+        if not any(_matches(name, [target]) for name in known):
+            leaves = ", ".join(sorted(set(map(_leaf, known))))
             raise UserError(
-                f"`target_modules`: {tier.model} has no '{target}'. Its projections are: {known}."
+                f"`target_modules`: {tier.model} has no '{target}'. Its projections are: {leaves}."
             )
-    return [name for name in names if tier.target_modules is None or _matches(name, tier.target_modules)]
+    return [name for name in names if _matches(name, targets)]
 
 
 def target_modules(shapes: Model, tier: Tier) -> list[str]:
-    """Short names such as `q_proj`, which vLLM expects, unless they would also match a vision tower's."""
+    """Short names such as `q_proj`, which vLLM expects, unless they would also match something else.
+
+    That is a vision tower's projection, or a stack of experts, which PEFT would find by such a name.
+    """
     wanted = adapted_modules(shapes, tier)
     leaves = sorted({_leaf(name) for name in wanted})
     matched = [name for name, _ in shapes.named_modules() if _matches(name, leaves)]
-    return leaves if matched == wanted else sorted(wanted)
+    return leaves if matched == wanted and not expert_weights(shapes) else sorted(wanted)
 
 
-def attach(model: Model, tier: Tier, targets: list[str], seed: int, steps: int) -> Model:
+def attach(
+    model: Model, tier: Tier, targets: list[str], seed: int, steps: int, tokens: Sequence[int] = ()
+) -> Model:
+    """`tokens` are those whose rows in the embeddings and the output layer are trained too."""
+    experts = adapted_experts(model, tier)
     shared = {
         "task_type": _TASK_TYPES[tier.task],
         "target_modules": targets,
         "lora_alpha": tier.lora_alpha,
-        "lora_dropout": tier.lora_dropout,
+        # PEFT has no dropout for experts, and refuses a config with both.
+        "lora_dropout": 0.0 if experts else tier.lora_dropout,
+        "target_parameters": experts or None,
+        "trainable_token_indices": _token_rows(model, list(tokens)) if tokens else None,
     }
     if tier.task == "classification":
-        # All of a new head, such as DistilBERT's `pre_classifier`, and not only the names that PEFT knows.
-        body = model.base_model
-        children = [
-            name
-            for name, child in model.named_children()
-            if child is not body and any(True for _ in child.parameters())
-        ]
-        shared["modules_to_save"] = children + (["pooler"] if getattr(body, "pooler", None) else [])
+        shared["modules_to_save"] = [_leaf(name) for name in new_head(model)]
     if tier.method == "adalora":
         config = AdaLoraConfig(
             init_r=tier.adalora_initial_r or -(-3 * tier.lora_r // 2),
@@ -65,16 +93,37 @@ def attach(model: Model, tier: Tier, targets: list[str], seed: int, steps: int) 
     else:
         config = LoraConfig(r=tier.lora_r, **shared)
     torch.manual_seed(seed)
-    return get_peft_model(model, config)
+    model = use_shared_experts(get_peft_model(model, config))
+    if experts and tier.lora_dropout:
+        log.warning("`lora_dropout` applies to every adapted projection but the experts.")
+        for module in model.modules():
+            if isinstance(module, LoraLayer) and not isinstance(module, ParamWrapper):
+                module.lora_dropout["default"] = torch.nn.Dropout(tier.lora_dropout)
+    return model
+
+
+def _token_rows(model: Model, tokens: list[int]) -> list[int] | dict[str, list[int]]:
+    """Given a list, PEFT trains the embeddings and whatever is tied to them."""
+    embeddings, head = model.get_input_embeddings(), model.get_output_embeddings()
+    if head is None or head.weight is embeddings.weight:
+        return tokens
+    return {
+        name: tokens
+        for name, module in model.named_modules()
+        if module is head or getattr(module, "weight", None) is embeddings.weight
+    }
 
 
 def confirm_coverage(model: Model, shapes: Model, tier: Tier) -> None:
     """A loader may pass over projections that it does not know."""
     rename = _renaming(model, shapes)
     adapted = {
-        rename(name) for name, module in unwrapped(model).named_modules() if isinstance(module, LoraLayer)
+        rename(name).replace(".base_layer", "")
+        + (f".{module.parameter_name}" if isinstance(module, ParamWrapper) else "")
+        for name, module in unwrapped(model).named_modules()
+        if isinstance(module, LoraLayer)
     }
-    if differing := adapted ^ set(adapted_modules(shapes, tier)):
+    if differing := adapted ^ {*adapted_modules(shapes, tier), *adapted_experts(shapes, tier)}:
         raise UserError(
             f"The backend adapted other projections than the config names, such as {min(differing)}. "
             "Set `backend: transformers`."
@@ -104,6 +153,8 @@ def save_adapter(model: Model, shapes: Model, tier: Tier, folder: Path) -> None:
         "auto_mapping": None,
     }
     config["modules_to_save"] = sorted(set(config["modules_to_save"] or ())) or None
+    if config["target_parameters"]:
+        config["target_parameters"].sort()
     write_json(folder / "adapter_config.json", config)
 
 

@@ -33,6 +33,13 @@ class Prompts:
         """`folder` holds the tokenizer that `encode` saved: its `tokenizer/`, or a published model."""
         return cls(load_tokenizer(folder, tier), tier)
 
+    def __getstate__(self) -> Json:
+        """For a worker process, which encodes rows and has no use for transformers' tokenizer."""
+        has_template = self.settings.task == "chat" and self.tokenizer.chat_template
+        return {"settings": self.settings, "text": self.text} | (
+            {"template": self.template} if has_template else {}
+        )
+
     @cached_property
     def template(self) -> ChatTemplate:
         return ChatTemplate(self.tokenizer, self.text)

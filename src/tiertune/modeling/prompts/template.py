@@ -17,6 +17,7 @@ from jinja2 import TemplateError
 
 from tiertune.errors import UserError
 from tiertune.files import Json
+from tiertune.modeling.prompts.rendering import compiled
 from tiertune.modeling.prompts.text import TextTokenizer, Unencodable
 from tiertune.records import Message
 
@@ -44,7 +45,8 @@ class ChatTemplate:
     """Takes messages whose control tokens are already escaped."""
 
     def __init__(self, tokenizer: Any, text: TextTokenizer) -> None:
-        self._tokenizer = tokenizer
+        self._source: str = tokenizer.get_chat_template()
+        self._special_tokens: Json = tokenizer.special_tokens_map
         try:
             closing = self._render([_QUESTION, {"role": "assistant", "content": _SAID}]).partition(_SAID)[2]
             self._reasoning_key = self._find_reasoning_key()
@@ -69,10 +71,16 @@ class ChatTemplate:
     ) -> str:
         """With `thinking` unset, the template's default decides."""
         prompt = self._render(list(map(self._dialect, history)), tools, thinking, prompt=True)
+        reached = 0
         for message in history:
-            if message["role"] == "tool" and not _holds(prompt, message["content"]):
-                raise UserError(f"The chat template cannot render tool output. {_NO_TOOLS}")
-            if message["role"] != "assistant" and not _holds(prompt, message["content"]):
+            if message["role"] == "assistant":
+                continue
+            # Turns are mostly rendered in order, and searching on from the last keeps a long chat quick.
+            if (found := prompt.find(message["content"].strip(), reached)) >= 0:
+                reached = found
+            elif not _holds(prompt, message["content"]):
+                if message["role"] == "tool":
+                    raise UserError(f"The chat template cannot render tool output. {_NO_TOOLS}")
                 raise Unencodable(f"the chat template leaves out a {message['role']} turn")
         if not all(_holds(prompt, str(tool.get("function", tool).get("name", ""))) for tool in tools or ()):
             raise UserError(f"The chat template cannot render the list of tools. {_NO_TOOLS}")
@@ -99,6 +107,16 @@ class ChatTemplate:
         content_end = _end_of(content, completion, reasoning_end, "the text of an answer")
         return Turn(prompt, completion, reasoning_end, content_end)
 
+    def span(self, turn: Turn, history: Sequence[Message], at: int, tools: list[Json] | None) -> range:
+        """Where `turn.prompt` holds the earlier answer `history[at]`, with the token that ends it."""
+        other: Message = {"role": "assistant", "content": _OTHER}
+        rivals = [*history[:at], other, *history[at + 1 :]]
+        prompt = turn.prompt
+        rival = self._render(list(map(self._dialect, rivals)), tools, bool(turn.reasoning_end), prompt=True)
+        start = len(_shared_start(prompt, rival))
+        end = len(prompt) - len(_shared_start(prompt[start:][::-1], rival[start:][::-1]))
+        return range(start, end + len(self.end_of_turn) * prompt.startswith(self.end_of_turn, end))
+
     def parse(self, prompt: str, written: str) -> tuple[str, str]:
         """The reasoning and the answer in what a model wrote. Reasoning that never ends leaves no answer."""
         text = written.strip()
@@ -111,11 +129,10 @@ class ChatTemplate:
 
     def source(self, *, thinking: bool) -> str:
         """The template's text, changed only if it would not by default give the prompt for `thinking`."""
-        source: str = self._tokenizer.chat_template
         if self._render([_QUESTION], prompt=True) == self._render([_QUESTION], None, thinking, prompt=True):
-            return source
+            return self._source
         default = json.dumps(thinking)
-        return f"{{%- set enable_thinking = enable_thinking | default({default}) %}}\n{source}"
+        return f"{{%- set enable_thinking = enable_thinking | default({default}) %}}\n{self._source}"
 
     def _completion(
         self, prompt: str, history: Sequence[Message], answer: Message, tools: list[Json] | None
@@ -131,12 +148,15 @@ class ChatTemplate:
         if thinking:
             other["reasoning_content"] = _OTHER
         rival = self._render([*before, self._dialect(other)], tools, thinking)
-        shared = os.path.commonprefix([whole, rival])  # noqa: RUF071 - these are texts, not paths
+        shared = _shared_start(whole, rival)
         return whole[len(shared if prompt[-1:].isspace() else shared.rstrip()) :]
 
     def _dialect(self, message: Message) -> Json:
         """A message with its reasoning and tool calls where this template looks for them."""
         spoken: Json = dict(message)
+        if len(spoken) == 2:  # Only a role and a text.
+            return spoken
+        spoken.pop("weight", None)
         if (reasoning := spoken.pop("reasoning_content", "").strip()) and self._reasoning_key:
             spoken = _with_reasoning(spoken, self._reasoning_key, reasoning)
         if spoken.pop("tool_calls", None):
@@ -176,17 +196,17 @@ class ChatTemplate:
     ) -> str:
         switch = {} if thinking is None else {"enable_thinking": thinking}
         try:
-            text: str = self._tokenizer.apply_chat_template(
-                messages,
+            return compiled(self._source).render(
+                self._special_tokens,
+                messages=messages,
                 tools=tools or None,
+                documents=None,
                 add_generation_prompt=prompt,
-                tokenize=False,
                 strftime_now=_TODAY.strftime,
                 **switch,
             )
         except (TemplateError, TypeError, ValueError) as error:
             raise Unencodable(f"the chat template refuses it ({error})") from None
-        return text
 
 
 def with_thinking_switch(source: str) -> str:
@@ -219,6 +239,10 @@ def _with_calls(message: Json, calls: Sequence[Any], as_text: bool, silence: str
 def spellings(content: str) -> tuple[str, str]:
     """The ways in which templates write a turn's text: as it is, or as a JSON string."""
     return content.strip(), json.dumps(content.strip(), ensure_ascii=False)[1:-1]
+
+
+def _shared_start(one: str, other: str) -> str:
+    return os.path.commonprefix([one, other])  # noqa: RUF071 - these are texts, not paths
 
 
 def _holds(rendered: str, content: str) -> bool:

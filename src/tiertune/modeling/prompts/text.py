@@ -1,10 +1,12 @@
 """Text to token ids, such that a control token spelled out in someone's text stays text."""
 
 import re
+import unicodedata
 from collections.abc import Collection
+from itertools import pairwise
 from typing import Any, TypeVar, cast
 
-from tokenizers import Encoding, Tokenizer, pre_tokenizers
+from tokenizers import Encoding, Tokenizer, normalizers, pre_tokenizers
 
 from tiertune.errors import UserError
 
@@ -12,6 +14,8 @@ SEAM = "\ufdd0"
 """No token spans it and it gives none itself. Unicode reserves it for a program's internal use."""
 
 _THINK_TAGS = ("<think>", "</think>")
+_CONTEXT_CHARACTERS = 64
+_REMEMBERED_CHARACTERS = 2_000_000
 
 T = TypeVar("T")
 
@@ -28,6 +32,7 @@ class TextTokenizer:
         self._backend.no_padding()
         self._backend.no_truncation()
         self._normalizer = self._backend.normalizer
+        self.eos_id: int = tokenizer.eos_token_id
         own = self._backend.pre_tokenizer
         seam = pre_tokenizers.Split(SEAM, "removed")
         self._backend.pre_tokenizer = pre_tokenizers.Sequence([seam, own]) if own else seam
@@ -41,6 +46,10 @@ class TextTokenizer:
         }
         markers = {*self.control_tokens, *(tag for tag in _THINK_TAGS if tag in template)}
         self._markers = re.compile(_any_of([marker for marker in markers if len(marker) > 1]))
+        written = f"{template} {tokenizer.eos_token}"
+        self._boundaries = re.compile(_any_of(_boundaries(self._backend, written)))
+        self._remembered: dict[str, list[int]] = {}
+        self._remembered_characters = 0
 
     def escape(self, value: T, keep: Collection[str] = ()) -> T:
         """Put a seam into each control token, but those in `keep`, in every string of a JSON value."""
@@ -54,7 +63,7 @@ class TextTokenizer:
             raise Unencodable("the text holds the noncharacter U+FDD0")
         escaped = self._markers.sub(lambda m: m[0] if m[0] in keep else _seamed(m[0]), value)
         # A normalizer can turn look-alike characters, such as full-width brackets, into a control token.
-        normalized = self._normalizer.normalize_str(escaped) if self._normalizer else ""
+        normalized = self._normalized(escaped) if self._normalizer else ""
         if disguised := [marker for marker in self._markers.findall(normalized) if marker not in keep]:
             raise Unencodable(
                 f"the tokenizer would read some of the text as the control token {disguised[0]}"
@@ -66,8 +75,23 @@ class TextTokenizer:
 
     def ids(self, text: str, *, framed: bool = False) -> list[int]:
         """`framed` adds the tokens that the tokenizer puts around a text, such as BOS."""
-        ids: list[int] = self._backend.encode_batch_fast([text], add_special_tokens=framed)[0].ids
+        if framed:
+            return self._ids(text, framed=True)
+        # Each prompt of a chat repeats the turns before it, and most rows repeat the template's own text.
+        starts = [0, *(match.start() for match in self._boundaries.finditer(text, 1)), len(text)]
+        ids: list[int] = []
+        for start, end in pairwise(starts):
+            ids += self._remembered.get(piece := text[start:end]) or self._remember(piece)
         return ids
+
+    def ids_after(self, text: str, after: str) -> list[int]:
+        """The ids that `located` gives, in a fraction of its time."""
+        context = after[-_CONTEXT_CHARACTERS:]
+        context = context[max((match.start() for match in self._boundaries.finditer(context)), default=0) :]
+        fixed, ids = self.ids(context), self.ids(context + text)
+        if ids[: len(fixed)] != fixed:
+            ids = self.ids(context + SEAM + text)
+        return ids[len(fixed) :]
 
     def framed_within(self, text: str, limit: int) -> list[int]:
         """The start of a text in at most `limit` tokens, its frame included."""
@@ -82,7 +106,7 @@ class TextTokenizer:
         Tokenized alone, the text could gain a leading space. Tokenized in one piece with what it
         follows, its start could merge into a token that a model is given and does not write.
         """
-        context = after[-64:]
+        context = after[-_CONTEXT_CHARACTERS:]
         fixed = self.ids(context)
         encoding = self._encode(context + text)
         if encoding.ids[: len(fixed)] != fixed:
@@ -96,6 +120,39 @@ class TextTokenizer:
 
     def _encode(self, text: str) -> Encoding:
         return self._backend.encode(text, add_special_tokens=False)
+
+    def _ids(self, text: str, *, framed: bool) -> list[int]:
+        ids: list[int] = self._backend.encode_batch_fast([text], add_special_tokens=framed)[0].ids
+        return ids
+
+    def _remember(self, piece: str) -> list[int]:
+        if self._remembered_characters > _REMEMBERED_CHARACTERS:
+            self._remembered, self._remembered_characters = {}, 0
+        self._remembered_characters += len(piece) + _CONTEXT_CHARACTERS
+        ids = self._remembered[piece] = self._ids(piece, framed=False)
+        return ids
+
+    def _normalized(self, text: str) -> str:
+        # The library keeps track of every character's origin, and takes a hundred times as long to say so.
+        if isinstance(self._normalizer, normalizers.NFC) and unicodedata.is_normalized("NFC", text):
+            return text
+        return str(self._normalizer.normalize_str(text))
+
+
+def _boundaries(backend: Tokenizer, written: str) -> list[str]:
+    """The markers in `written` that are their own token wherever they stand, so that what comes before one
+    and what starts with it are tokenized apart.
+    """
+    added = list(backend.get_added_tokens_decoder().values())
+    inner = {character for token in added for character in token.content[1:]}
+    return [
+        token.content
+        for token in added
+        if token.content in written
+        and token.content[0] in {"<", "["} - inner
+        and not (token.lstrip or token.single_word or (token.normalized and backend.normalizer))
+        and sum(other.content.startswith(token.content) for other in added) == 1
+    ]
 
 
 def _seamed(marker: str) -> str:

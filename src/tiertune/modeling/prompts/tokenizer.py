@@ -5,10 +5,6 @@ that the config names, and for many published models they are another family's.
 """
 
 import logging
-import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -63,22 +59,6 @@ def warn_if_misread(folder: Path, tier: Tier) -> None:
             "did. Load it with PreTrainedTokenizerFast.from_pretrained.",
             type(named).__name__,
         )
-
-
-@contextmanager
-def without_torch() -> Iterator[None]:
-    """transformers imports torch if it finds it, which takes longer than tokenizing most corpora."""
-    if "torch" in sys.modules or "transformers" in sys.modules:
-        yield
-        return
-    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
-    sys.modules["torch"] = None  # type: ignore[assignment]
-    try:
-        yield
-    finally:
-        # transformers remembers that torch was missing, so a later import must start afresh.
-        for name in [name for name in sys.modules if name.partition(".")[0] in ("torch", "transformers")]:
-            del sys.modules[name]
 
 
 def _has_own_file(folder: Path) -> bool:
