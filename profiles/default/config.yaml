@@ -5,6 +5,5 @@ nolock: true
 rerun-triggers: [mtime]
 # When config.yaml names a `container`, every rule runs in it. Otherwise Apptainer is not needed.
 software-deployment-method: [apptainer]
-# How many jobs may hold a model on this machine at once.
-resources:
-  local_models: 1
+# The default starts a solver whenever two jobs are ready.
+scheduler: greedy

@@ -103,3 +103,29 @@ def test_docker_gets_the_devices_the_user_and_the_token_by_name_alone(root, monk
 def test_the_rocm_image_is_refused_where_it_would_fall_back_to_the_cpu(root):
     with pytest.raises(UserError, match="kfd"):
         run_options(config(), podman=False, flavour="rocm", digest="sha256:1", dev=root)
+
+
+def test_proxies_certificates_and_every_wandb_variable_reach_the_container(root, monkeypatch):
+    for folder in ("certs", "store"):
+        (root / folder).mkdir()
+    for number in range(20):
+        (root / f"store/{number}.crt").touch()
+        (root / f"certs/{number}.0").symlink_to(root / f"store/{number}.crt")
+    (root / "outside/hospital.pem").touch()
+    secret = {"https_proxy": "http://me:hunter2@proxy.example:3128", "WANDB_API_KEY": "hunter2"}
+    paths = {"SSL_CERT_DIR": root / "certs", "REQUESTS_CA_BUNDLE": root / "outside/hospital.pem"}
+    named = secret | paths | {"NO_PROXY": "a", "WANDB_BASE_URL": "b", "TIERTUNE_MEMORY_BYTES": 1}
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    for name, value in (named | {"WANDB_DIR": "../runs"}).items():
+        monkeypatch.setenv(name, str(value))
+
+    options = run_options(config(), podman=False, flavour="cpu", digest="sha256:1")
+    assert {*(f"--env={name}" for name in named), f"--env=WANDB_DIR={root}/runs"} <= set(options)
+    for name in ("certs", "store", "outside/hospital.pem"):
+        assert f"type=bind,source={root / name},destination={root / name},readonly" in options
+    assert f"type=bind,source={root}/runs,destination={root}/runs" in options
+    assert "hunter2" not in " ".join(options) and "--network=host" not in options
+
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:3128")
+    assert "--network=host" in run_options(config(), podman=False, flavour="cpu", digest="sha256:1")

@@ -1,8 +1,14 @@
 """A tier's `resources`: what a cluster is asked for."""
 
+import signal
+
 from pydantic import Field
 
 from tiertune.config.section import Section
+
+TIME_LIMIT_SIGNAL = signal.SIGURG
+"""Slurm sends this to every process of a job whose `hours` are nearly over. Only the trainer heeds it,
+whereas SIGTERM would also end the FUSE process through which Apptainer reads the image."""
 
 
 class Resources(Section):

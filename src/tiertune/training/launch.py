@@ -5,7 +5,10 @@ import logging
 import os
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from tiertune.config import Tier
 from tiertune.errors import UserError, exit_on_user_error
@@ -13,10 +16,10 @@ from tiertune.files import write_json
 from tiertune.logs import start_logging
 from tiertune.startup import collect_garbage_rarely
 from tiertune.training.assignment import Assignment
+from tiertune.training.stopping import stop_requests
 
 _ASSIGNMENT = "assignment.json"
 _PR_SET_PDEATHSIG = 1
-_SECONDS_TO_SAVE = 600
 
 
 def train(assignment: Assignment, log_file: Path) -> None:
@@ -46,16 +49,24 @@ def run_ranks(tier: Tier, scratch: Path, log_file: Path) -> None:
     if tier.nodes > 1:
         address, port = os.environ["MASTER_ADDR"], os.environ.get("MASTER_PORT", "29500")
         meeting = [f"--node-rank={node_rank(tier)}", f"--master-addr={address}", f"--master-port={port}"]
-    sizes = [
-        f"--nnodes={tier.nodes}",
-        f"--nproc-per-node={tier.gpus}",
-        f"--shutdown-timeout={_SECONDS_TO_SAVE}",
-    ]
+    sizes = [f"--nnodes={tier.nodes}", f"--nproc-per-node={tier.gpus}"]
+    # On a signal that it handles, torchrun kills the ranks after 30 seconds, even in the middle of a save.
+    options = [*meeting, *sizes, "--signals-to-handle=SIGQUIT"]
     logging.getLogger("torch.distributed").setLevel(logging.CRITICAL)
     try:
-        torchrun.main([*meeting, *sizes, "-m", __name__, str(scratch / _ASSIGNMENT), str(log_file)])
+        with stop_requests(_stop_ranks):
+            torchrun.main([*options, "-m", __name__, str(scratch / _ASSIGNMENT), str(log_file)])
     except (ChildFailedError, SignalException):
         raise UserError(f"Training stopped before its end; {log_file} says why.") from None
+
+
+def _stop_ranks() -> None:
+    ranks = psutil.Process().children()
+    if not ranks:
+        raise UserError("Told to stop while no rank was running. The same command resumes.")
+    for rank in ranks:
+        with suppress(psutil.NoSuchProcess):
+            rank.terminate()
 
 
 def _train_here(assignment: Assignment) -> None:

@@ -5,6 +5,7 @@ import os
 import socket
 
 from tiertune.config import Tier
+from tiertune.config.resources import TIME_LIMIT_SIGNAL
 
 ON_DEVICE = ("train", "predict", "merge", "convert")
 """The stages that run a model. The others get the profile's default resources."""
@@ -15,10 +16,16 @@ RESOURCES = (
 )
 
 _FIRST_PORT, _PORTS = 20000, 10000
+_SECONDS_TO_SAVE = 600
 
 
 def nodes(stage: str, tier: Tier) -> int:
     return tier.nodes if stage == "train" else 1
+
+
+def gpus(stage: str, tier: Tier) -> int:
+    """On each node."""
+    return tier.gpus if stage == "train" else 1
 
 
 def resources(stage: str, tier: Tier) -> dict[str, int | str | None]:
@@ -28,12 +35,17 @@ def resources(stage: str, tier: Tier) -> dict[str, int | str | None]:
         "mem_mb": math.ceil(asked.memory_gb * 1024),
         "runtime": math.ceil(asked.hours * 60),
         "slurm_partition": asked.partition,
-        "gres": asked.gres and f"{asked.gres}:{tier.gpus if stage == 'train' else 1}",
+        "gres": asked.gres and f"{asked.gres}:{gpus(stage, tier)}",
     }
     if nodes(stage, tier) == 1:
         return single
     # `mpi` makes the plugin leave srun to us. It would otherwise read `tasks` as tasks per GPU.
     return single | {"nodes": tier.nodes, "tasks": tier.nodes, "mpi": "srun", "tasks_per_gpu": 0}
+
+
+def warning_before_time_limit(minutes: int) -> str:
+    """The sbatch option that has the trainer save in time. A short job keeps most of its time for work."""
+    return f"--signal={TIME_LIMIT_SIGNAL.name.removeprefix('SIG')}@{min(_SECONDS_TO_SAVE, minutes * 60 // 5)}"
 
 
 def on_every_node(tier: Tier) -> list[str]:

@@ -17,7 +17,7 @@ from tiertune.chain.environment import code_digest
 from tiertune.config import Config
 from tiertune.errors import UserError
 from tiertune.workflow import inside
-from tiertune.workflow.mounts import host_variables, mount_options
+from tiertune.workflow.mounts import credentials, host_variables, mount_options
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +74,8 @@ class Image:
         if not _runtime():
             return (
                 f"The config runs every rule in {self.path} (`container`), but there is no `apptainer` on "
-                "the PATH. Install Apptainer, or run everything in Docker or Podman with `make image-run`."
+                "the PATH. Install Apptainer, or run everything in Docker or Podman with `make image-run`. "
+                "On a host that is a container already, remove `container` and run `make install-gpu`."
             )
         if not self.path.is_file():
             build = shlex.join(["make", "sif", f"DIR={Path.cwd()}"])
@@ -93,7 +94,7 @@ class Image:
         """
         # Root inside a rented container lacks capabilities that Apptainer would try to pass on.
         ours = ["--no-privs"] if os.geteuid() == 0 else []
-        options = f"{shlex.join([*ours, *mount_options(config)])} {given}"
+        options = f"{shlex.join([*ours, *mount_options(config, credentials())])} {given}"
         flavour = check_same_code(str(self.path), [*self.entry(options), ENTER])
         return f"{options} --nv" if flavour == "cuda" else options
 
@@ -102,8 +103,8 @@ class Image:
         start = [_runtime() or "apptainer", "exec", "--home", str(Path.cwd()), *shlex.split(options)]
         return [*start, str(self.path), *_as_on_the_host()]
 
-    def stage_command(self, stage: str, hashed_at: str) -> list[str]:
-        return [*_as_on_the_host(), ENTER, *inside.COMMAND, str(self.path), hashed_at, stage]
+    def stage_command(self, stage: str, hashed_at: str, prefix: Sequence[str] = ()) -> list[str]:
+        return [*_as_on_the_host(), ENTER, *prefix, *inside.COMMAND, str(self.path), hashed_at, stage]
 
 
 def _as_on_the_host() -> list[str]:

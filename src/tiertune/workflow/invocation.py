@@ -22,9 +22,12 @@ from tiertune.errors import UserError, exit_on_user_error
 from tiertune.jobs.evaluation import Compare
 from tiertune.jobs.models import TierJob
 from tiertune.logs import start_logging
+from tiertune.startup import collect_garbage_rarely
 from tiertune.workflow import cluster, inside
+from tiertune.workflow.cards import Cards
 from tiertune.workflow.image import Image, surrounding_digest
-from tiertune.workflow.signals import forward_sigterm
+from tiertune.workflow.preemption import fail_lost_jobs
+from tiertune.workflow.signals import IGNORING_THE_TERMINAL, forward_stops
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +39,9 @@ Workflow = Any
 _SNAPSHOT = "TIERTUNE_SNAPSHOT"
 _IMAGE_STAMP = "TIERTUNE_IMAGE_STAMP"
 
+_LOCAL_MODELS = "local_models"
+"""The resource that keeps `--cores 8` from putting two models on one GPU."""
+
 
 class Invocation:
     """Tiertune decides by content which jobs are due. Snakemake orders them and carries them out.
@@ -45,11 +51,13 @@ class Invocation:
     """
 
     def __init__(self, workflow: Workflow, ancient: Callable[[str], str]) -> None:
+        collect_garbage_rarely()
         start_logging()
         self._workflow = workflow
         self._ancient = ancient
         self._plan = Plan()
         self._lock: IO[bytes] | None = None
+        self._job_prefix: tuple[str, ...] = ()
         self._stages: dict[Callable[[Wildcards], str], type[Job]] = {}
         with exit_on_user_error():
             self.project = self._load() if workflow.is_main_process else self._inherit()
@@ -77,9 +85,11 @@ class Invocation:
     def command(self, stage: type[Job], suffix: str = "") -> Callable[[Wildcards], str]:
         def line(wildcards: Wildcards) -> str:
             if self._image:
-                command = self._image.stage_command(stage.stage, os.environ.get(_IMAGE_STAMP, "none"))
+                cards = self._on_own_cards(stage, wildcards, "python")
+                command = self._image.stage_command(stage.stage, os.environ.get(_IMAGE_STAMP, "none"), cards)
             else:
-                command = [sys.executable, "-P", str(inside.script(stage.stage))]
+                cards = self._on_own_cards(stage, wildcards, sys.executable)
+                command = [*cards, sys.executable, "-P", str(inside.script(stage.stage))]
             if self._spans_nodes(stage, wildcards):
                 entry = (
                     self._image.entry(self._workflow.deployment_settings.apptainer_args)
@@ -87,9 +97,8 @@ class Invocation:
                     else []
                 )
                 command = [*cluster.on_every_node(self._tier(wildcards)), *entry, *command]
-            return shlex.join(
-                [*command, self._job(stage, wildcards, suffix).name, "--snapshot", str(self.snapshot)]
-            )
+            arguments = [self._job(stage, wildcards, suffix).name, "--snapshot", str(self.snapshot)]
+            return shlex.join([*self._job_prefix, *command, *arguments])
 
         self._stages[line] = stage
         return line
@@ -107,6 +116,8 @@ class Invocation:
 
         Rules that run a model get their tier's resources, unless the user has set one of that name.
         """
+        if _LOCAL_MODELS not in self._workflow.global_resources:
+            self._workflow.register_resource(_LOCAL_MODELS, max(1, len(self._cards.names)))
         for rule in self._workflow.rules:
             stage = self._stages.get(rule.params.get("command"))
             if stage and stage.online:
@@ -128,7 +139,14 @@ class Invocation:
                 )
         if self._workflow.non_local_exec or "fetch" in self._workflow.dag_settings.targets:
             os.environ["TIERTUNE_FETCH_ONLY"] = "1"
-        forward_sigterm()
+        forward_stops(on_cluster=self._workflow.non_local_exec)
+        scheduler = self._workflow.scheduler
+        if self._workflow.local_exec:
+            self._job_prefix = IGNORING_THE_TERMINAL
+            # It is meant for clusters, and Snakemake cannot exit before its last timer has run out.
+            scheduler.job_rate_limiter = None
+        elif self._workflow.executor_plugin.name == "slurm":
+            fail_lost_jobs(scheduler._executor)
 
     def _load(self) -> Project:
         configfiles = self._workflow.config_settings.configfiles
@@ -179,6 +197,17 @@ class Invocation:
         with exit_on_user_error():
             raise UserError(obstacle)
 
+    @cached_property
+    def _cards(self) -> Cards:
+        one_job = not self._workflow.is_main_process or self._workflow.resource_settings.cores == 1
+        return Cards() if one_job else Cards.here()
+
+    def _on_own_cards(self, stage: type[Job], wildcards: Wildcards, python: str) -> list[str]:
+        if stage.stage not in cluster.ON_DEVICE:
+            return []
+        at_once = self._workflow.global_resources[_LOCAL_MODELS].value
+        return self._cards.prefix(python, cluster.gpus(stage.stage, self._tier(wildcards)), at_once)
+
     def _place_on_device(self, rule: Any, stage: type[Job]) -> None:
         def resource(name: str) -> Callable[[Wildcards], int | str | None]:
             return lambda wildcards: cluster.resources(stage.stage, self._tier(wildcards)).get(name)
@@ -187,12 +216,27 @@ class Invocation:
         for name in cluster.RESOURCES:
             if name not in set_by_user:
                 rule.resources[name] = resource(name)
-        # The profile allows one of these, so that `--cores 8` does not put two models on one GPU.
-        rule.resources["local_models"] = lambda wildcards: int(self._workflow.local_exec)
+        rule.resources[_LOCAL_MODELS] = lambda wildcards: (
+            cluster.gpus(stage.stage, self._tier(wildcards)) if self._workflow.local_exec else 0
+        )
+        if stage.stage == "train":
+            self._warn_before_time_limit(rule)
         # srun is on the host, so a job on several nodes enters the image by itself.
         rule.container_img = lambda wildcards: (
             None if self._spans_nodes(stage, wildcards) else self._usable_image
         )
+
+    def _warn_before_time_limit(self, rule: Any) -> None:
+        """The user's own options for sbatch come last, so a `--signal` among them wins."""
+        runtime, own = rule.resources["runtime"], rule.resources.get("slurm_extra")
+
+        def options(wildcards: Wildcards, input: Any, attempt: int, threads: int, rulename: str) -> str:
+            known = {"input": input, "attempt": attempt, "threads": threads, "rulename": rulename}
+            known["async_run"] = self._workflow.async_run
+            minutes, extra = (each.evaluate(wildcards, **known).value for each in (runtime, own))
+            return f"{cluster.warning_before_time_limit(minutes)} {extra or ''}".rstrip()
+
+        rule.resources["slurm_extra"] = options
 
     def _spans_nodes(self, stage: type[Job], wildcards: Wildcards) -> bool:
         in_cluster_job = self._workflow.remote_exec and stage.stage in cluster.ON_DEVICE

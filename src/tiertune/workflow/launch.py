@@ -10,6 +10,7 @@ from pathlib import Path
 
 from tiertune import SNAKEFILE
 from tiertune.errors import UserError
+from tiertune.workflow.signals import stop_signals
 
 
 def snakemake(
@@ -28,14 +29,13 @@ def snakemake(
     """
     arguments = command(targets, configfile=configfile, folder=folder, overrides=overrides, options=options)
     with subprocess.Popen(arguments, cwd=folder, stdout=sys.__stderr__ if to_stderr else None) as process:
-        # The terminal sends Ctrl-C to the whole process group, but `kill` reaches this process alone.
-        on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
-        on_terminate = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
+        # A signal may reach this process alone. It goes on as SIGTERM, so that no Ctrl-C counts twice.
+        previous = {each: signal.signal(each, lambda *_: process.terminate()) for each in stop_signals()}
         try:
             status = process.wait()
         finally:
-            signal.signal(signal.SIGINT, on_interrupt)
-            signal.signal(signal.SIGTERM, on_terminate)
+            for number, handler in previous.items():
+                signal.signal(number, handler)
     if status:
         wanted = ", ".join(map(str, targets))
         raise UserError(f"The workflow stopped before it had built {wanted}. The cause is above.")

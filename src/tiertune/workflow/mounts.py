@@ -4,7 +4,8 @@ import csv
 import glob
 import io
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from tiertune.chain.project import RESULTS, SCRATCH
@@ -12,18 +13,21 @@ from tiertune.config import Config
 from tiertune.config.data import DOWNLOADS
 
 _CACHE_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "HF_XET_CACHE")
+_WANDB_FOLDERS = ("WANDB_DIR", "WANDB_ARTIFACT_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR")
+CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+_MANY_LINKS = 10
 
 
 def host_variables() -> dict[str, str]:
-    """With these, `~` and the model cache mean inside what they mean outside."""
+    """With these, `~`, the model cache and W&B's folders mean inside what they mean outside."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "huggingface"
     caches = {"HF_HOME": str(default)} | {
-        name: os.environ[name] for name in _CACHE_VARIABLES if os.environ.get(name)
+        name: os.environ[name] for name in (*_CACHE_VARIABLES, *_WANDB_FOLDERS) if os.environ.get(name)
     }
     return {"HOME": str(Path.home())} | {name: str(_plain(path)) for name, path in caches.items()}
 
 
-def mount_options(config: Config | None) -> list[str]:
+def mount_options(config: Config | None, also_read: Iterable[Path] = ()) -> list[str]:
     """`--mount` options, which Apptainer, Docker and Podman spell alike. Outside data is read-only."""
     caches = [Path(path) for name, path in host_variables().items() if name != "HOME"]
     caches += _download_folders(config) if config else []
@@ -32,6 +36,7 @@ def mount_options(config: Config | None) -> list[str]:
     written = [Path.cwd(), *(path for path in (RESULTS, SCRATCH, DOWNLOADS) if path.exists()), *caches]
     settings = config.model_dump(mode="json") if config else {}
     read = [path for text in _strings(settings) for path in _named_by(text)]
+    read += also_read
 
     writable = {stop: False for path in read for stop in _stops(path)}
     writable |= {stop: True for path in written for stop in _stops(path)}
@@ -42,6 +47,17 @@ def mount_options(config: Config | None) -> list[str]:
             fields = ["type=bind", f"source={path.resolve()}", f"destination={path}"]
             options += ["--mount", _csv(fields if writable[path] else [*fields, "readonly"])]
     return options
+
+
+def credentials() -> Iterator[Path]:
+    """The certificates that the environment names, and the token of W&B's single sign-on."""
+    values = (os.environ.get(name, "") for name in (*CERTIFICATES, "WANDB_IDENTITY_TOKEN_FILE"))
+    for path in (Path(text) for value in values for text in value.split(os.pathsep) if os.path.exists(text)):  # noqa: PTH110
+        yield path
+        # A system's folder of certificates is hundreds of links into a few others.
+        targets = {link.resolve() for link in path.glob("*") if link.is_symlink() and link.exists()}
+        in_folder = Counter(target.parent for target in targets)
+        yield from (target.parent if in_folder[target.parent] > _MANY_LINKS else target for target in targets)
 
 
 def _download_folders(config: Config) -> list[Path]:

@@ -1,22 +1,35 @@
-"""Passes a SIGTERM on to Snakemake's jobs."""
+"""Turns a request to stop Snakemake into a SIGTERM for each job, and a second Ctrl-C into a kill."""
 
+import logging
 import os
+import select
 import signal
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
 import psutil
 
+log = logging.getLogger(__name__)
+
+IGNORING_THE_TERMINAL = ("sh", "-c", 'trap "" INT HUP; exec "$@"', "sh")
+"""A prefix for a job's command. The terminal signals every process, and Snakemake alone is to answer."""
+
 _POLL_SECONDS = 0.1
 
 
-def forward_sigterm() -> None:
+def stop_signals() -> list[signal.Signals]:
+    """Those that `nohup` or a shell's `&` has not turned off."""
+    terminal = (signal.SIGINT, signal.SIGHUP)
+    return [signal.SIGTERM, *(number for number in terminal if signal.getsignal(number) != signal.SIG_IGN)]
+
+
+def forward_stops(*, on_cluster: bool) -> None:
     """On SIGTERM Snakemake only waits for its jobs, and a machine that is being reclaimed does not.
 
-    Call this once Snakemake has set its own handler, which stops it from starting more.
+    Call this once Snakemake has set its own handler, which stops it from starting more. On a cluster
+    Ctrl-C is left to Snakemake, which cancels the jobs.
     """
     handler = signal.getsignal(signal.SIGTERM)
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
@@ -26,20 +39,31 @@ def forward_sigterm() -> None:
     received, wake_up = os.pipe()
     os.set_blocking(wake_up, False)
     signal.set_wakeup_fd(wake_up, warn_on_full_buffer=False)
-    signal.signal(signal.SIGTERM, lambda *_: None)
+    numbers = [signal.SIGTERM] if on_cluster else stop_signals()
+    for number in numbers:
+        signal.signal(number, lambda *_: None)
     stop_scheduling = partial(handler, signal.SIGTERM, None)
-    threading.Thread(target=_forward, args=[received, stop_scheduling], daemon=True).start()
+    threading.Thread(target=_forward, args=[received, numbers, stop_scheduling], daemon=True).start()
 
 
-def _forward(received: int, stop_scheduling: Callable[[], object]) -> None:
+def _forward(received: int, numbers: list[signal.Signals], stop_scheduling: Callable[[], object]) -> None:
     """Keeps watch until the process ends, since a job that was already scheduled may not have begun yet."""
-    while signal.SIGTERM not in os.read(received, 64):
+
+    def read() -> list[int]:
+        return [number for number in os.read(received, 64) if number in numbers]
+
+    while not (requests := read()):
         pass
     stop_scheduling()
+    if signal.SIGINT in requests:
+        log.warning("\nStopping. A tier that is training saves its step first; Ctrl-C again stops at once.")
     told: set[psutil.Process] = set()
     while True:
-        for job in set(psutil.Process().children()) - told:
-            told.add(job)
-            with suppress(psutil.NoSuchProcess):
-                job.terminate()
-        time.sleep(_POLL_SECONDS)
+        at_once = requests.count(signal.SIGINT) > 1
+        for job in psutil.Process().children(recursive=at_once):
+            if at_once or job not in told:
+                told.add(job)
+                with suppress(psutil.Error):
+                    job.send_signal(signal.SIGKILL if at_once else signal.SIGTERM)
+        if select.select([received], [], [], _POLL_SECONDS)[0]:
+            requests += read()
