@@ -2,6 +2,7 @@
 
 import errno
 import logging
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +17,9 @@ def exit_on_user_error() -> Iterator[None]:
     """End the process with the message alone. Any other exception is our bug and keeps its traceback."""
     try:
         yield
+    except KeyboardInterrupt:
+        logging.getLogger("tiertune").error("Stopped.")
+        sys.exit(128 + signal.SIGINT)
     except UserError as error:
         message = str(error)
     except OSError as error:
@@ -23,6 +27,8 @@ def exit_on_user_error() -> Iterator[None]:
             message = f"The disk is full ({error}). Free some space and run the same command again."
         elif error.errno in (errno.EACCES, errno.EROFS):
             message = f"{error.filename}: {error.strerror}. Check its owner and permissions."
+        elif error.errno in (errno.ENAMETOOLONG, errno.ELOOP):
+            message = f"{str(error.filename)[:200]}: {error.strerror}. Correct that path."
         else:
             raise
     else:

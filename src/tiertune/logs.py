@@ -1,4 +1,4 @@
-"""Messages for the terminal and the job's log file, with the Hub token kept out of both."""
+"""Messages for the terminal and the job's log file, with the Hub token and escape codes kept out of both."""
 
 import logging
 import os
@@ -8,13 +8,15 @@ from types import TracebackType
 
 from dotenv import dotenv_values
 
+from tiertune.terminal import printable
+
 _FROM_DOTENV = ("HF_TOKEN", "LOG_LEVEL")
 _LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
 
 
 class _Redacting(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        text = super().format(record)
+        text = printable(super().format(record))
         token = os.environ.get("HF_TOKEN")
         return text.replace(token, "[HF_TOKEN]") if token else text
 

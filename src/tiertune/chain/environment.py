@@ -15,9 +15,9 @@ from tiertune.chain.differences import differences
 from tiertune.files import Json, files_under, sha256_file, sha256_json
 
 _PACKAGES = (
-    *("accelerate", "bitsandbytes", "charset-normalizer", "datasets", "jinja2", "numpy", "orjson", "peft"),
-    *("pyarrow", "safetensors", "sentencepiece", "tokenizers", "torch", "transformers", "triton", "trl"),
-    *("unsloth", "unsloth_zoo"),
+    *("accelerate", "bitsandbytes", "charset-normalizer", "datasets", "fla-core", "jinja2", "numpy"),
+    *("orjson", "peft", "pyarrow", "safetensors", "sentencepiece", "tokenizers", "torch", "transformers"),
+    *("triton", "trl", "unsloth", "unsloth_zoo"),
 )
 _VARIABLES = (
     *("CUBLAS_WORKSPACE_CONFIG", "FLASH_ATTENTION_DETERMINISTIC", "HSA_OVERRIDE_GFX_VERSION"),

@@ -10,6 +10,7 @@ from tiertune.chain.publishing import signer_id
 from tiertune.chain.repair import damage, first_fault
 from tiertune.chain.store import Damaged, Receipt, Request
 from tiertune.files import Json
+from tiertune.terminal import printable_line
 
 _SHOWN = 4
 
@@ -18,7 +19,12 @@ class Plan:
     """The state of a project's jobs at one moment."""
 
     def __init__(self) -> None:
-        self.reason = cache(self._reason)
+        self.reason = cache(self._printable_reason)
+
+    def _printable_reason(self, job: Job) -> str | None:
+        """Snakemake shows it, and it may hold a file's name or a setting's text."""
+        reason = self._reason(job)
+        return reason and printable_line(reason)
 
     def _reason(self, job: Job) -> str | None:
         """Why the job must run, or None if what it left is whole and current."""

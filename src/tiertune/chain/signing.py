@@ -4,6 +4,7 @@ The libraries are imported only where a key is used, to keep them out of a run t
 """
 
 import json
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -90,6 +91,7 @@ def _signer(path: Path) -> "CryptoSigner":
 
 
 def _read_key(path: Path, setting: str) -> bytes:
-    if not path.expanduser().is_file():
+    path = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises on an unknown ~user)
+    if not path.is_file():
         raise UserError(f"{setting}: there is no file {path}. Give the path of the key, or leave it out.")
-    return path.expanduser().read_bytes()
+    return path.read_bytes()

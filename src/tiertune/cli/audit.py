@@ -19,6 +19,7 @@ from tiertune.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption
 from tiertune.config import load_config
 from tiertune.errors import UserError
 from tiertune.files import Json
+from tiertune.terminal import printable_line
 from tiertune.workflow.launch import snakemake
 
 app = typer.Typer()
@@ -125,6 +126,6 @@ def _answer(report: Json, in_words: Callable[[Json], Iterable[str]], as_json: bo
     if as_json:
         typer.echo(json.dumps({"format_version": FORMAT_VERSION} | report, indent=2))
     else:
-        typer.echo("\n".join(in_words(report)))
+        typer.echo("\n".join(map(printable_line, in_words(report))))
     if not report.get("ok", True):
         raise typer.Exit(1)

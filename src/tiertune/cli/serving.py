@@ -18,6 +18,7 @@ from tiertune.config import load_config
 from tiertune.errors import UserError
 from tiertune.jobs.training import Publish
 from tiertune.offline import go_offline
+from tiertune.terminal import printable, printable_line
 from tiertune.workflow.image import Image, surrounding_digest
 
 app = typer.Typer()
@@ -45,6 +46,10 @@ def chat(
 
     from tiertune.export.chat import Conversation
 
+    class Streamer(TextStreamer):  # type: ignore[misc]
+        def on_finalized_text(self, text: str, stream_end: bool = False) -> None:
+            super().on_finalized_text(printable(text), stream_end)
+
     conversation = Conversation(final, statement, job.tier, system)
     streams = sys.stdout.isatty() and conversation.generates
     tokenizer = conversation.prompts.tokenizer
@@ -52,13 +57,13 @@ def chat(
         if line == _NEW:
             conversation.forget()
         elif streams:
-            streamer = TextStreamer(tokenizer, skip_prompt=True, skip_special_tokens=True)
+            streamer = Streamer(tokenizer, skip_prompt=True, skip_special_tokens=True)
             conversation.answer(line, max_new_tokens, streamer)
         else:
             reply = conversation.answer(line, max_new_tokens)
             if "reasoning_content" in reply:
-                print(reply["reasoning_content"], file=sys.stderr)
-            print(reply["content"], flush=True)
+                print(printable(reply["reasoning_content"]), file=sys.stderr)
+            print(printable(reply["content"]), flush=True)
 
 
 def _typed_lines() -> Iterator[str]:
@@ -93,4 +98,5 @@ def push(
     if project.config.strict and (image := Image.named_in(project.config)) and image.path.is_file():
         project = replace(project, image_digest=image.digest(project.digests))
     files = releasable_files(project, path)
-    print(upload(files, repository, public=public, message=f"Upload {path.resolve().name} with tiertune"))
+    address = upload(files, repository, public=public, message=f"Upload {path.resolve().name} with tiertune")
+    print(printable_line(address))

@@ -13,6 +13,7 @@ from tiertune.chain.project import Project
 from tiertune.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, TierOption
 from tiertune.config import load_config
 from tiertune.jobs.tokens import Encode
+from tiertune.terminal import printable
 from tiertune.workflow.launch import snakemake
 
 app = typer.Typer()
@@ -53,10 +54,11 @@ def show_tokens(
         )
         if sys.stdout.isatty():
             for part in segments:
-                typer.secho(part.text, fg="green" if part.trained else None, dim=not part.trained, nl=False)
+                text = printable(part.text)
+                typer.secho(text, fg="green" if part.trained else None, dim=not part.trained, nl=False)
             print("\n")
         else:
-            print(marked(segments), end="\n\n")
+            print(printable(marked(segments)), end="\n\n")
     if not as_json:
         legend = "green" if sys.stdout.isatty() else "in [[ ]]"
         total = len(viewer.examples)

@@ -1,21 +1,27 @@
 """What every part of the config shares."""
 
+import reprlib
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import (
     BaseModel,
     ConfigDict,
     StringConstraints,
+    ValidationInfo,
     ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
 )
 
+from tiertune.config.unkeyed import UNKEYED
 from tiertune.files import Json
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]
 """The name of a source or tier. It becomes part of file names."""
+
+_PATHS_AS_TEXT = ("path", "model", "chat_template", "container")
 
 
 class Section(BaseModel):
@@ -28,10 +34,10 @@ class Section(BaseModel):
             return given
         for key in given:
             if key not in cls.model_fields:
-                nearest = get_close_matches(str(key).lower(), cls.model_fields, n=1)
+                nearest = get_close_matches(str(key)[:100].lower(), cls.model_fields, n=1)
                 known = ", ".join(sorted(cls.model_fields))
                 hint = f"Did you mean '{nearest[0]}'?" if nearest else f"The keys here are: {known}."
-                raise ValueError(f"unknown key '{key}'. {hint}")
+                raise ValueError(f"unknown key '{str(key)[:100]}'. {hint}")
         return given
 
     @field_validator("*", mode="wrap")
@@ -42,10 +48,37 @@ class Section(BaseModel):
             raise ValueError(f"expected a number, and YAML read {str(given).lower()}.")
         return value
 
-    def changes(self, part: type["Section"] | None = None) -> Json:
-        """The settings that differ from their defaults; with `part`, only those which that class declares.
+    @field_validator("*")
+    @classmethod
+    def _refuse_impossible_path(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, Path) or (isinstance(value, str) and info.field_name in _PATHS_AS_TEXT):
+            # Only a data file's path may be typed with backslashes.
+            _check_path(str(value).replace("\\", "/") if info.field_name == "path" else str(value))
+        return value
 
-        Content keys are made of these, so a release that adds a setting leaves stored builds valid.
-        """
-        fields = set((part or type(self)).model_fields)
-        return self.model_dump(mode="json", exclude_defaults=True, include=fields)
+    def changes(self, part: type["Section"] | None = None) -> Json:
+        """The settings that go into content keys; with `part`, only those which that class declares."""
+        section = part or type(self)
+        unkeyed = UNKEYED.get(section.__name__, {})
+        dumped = self.model_dump(mode="json", include=set(section.model_fields))
+        keyed = {name: _keyed(getattr(self, name), value) for name, value in dumped.items()}
+        return {name: value for name, value in keyed.items() if value != unkeyed.get(name)}
+
+
+def _keyed(value: object, dumped: Any) -> Any:
+    if isinstance(value, Section):
+        return value.changes()
+    return list(map(_keyed, value, dumped)) if isinstance(value, list) else dumped
+
+
+def _check_path(text: str) -> None:
+    if "\0" in text:
+        raise ValueError("a path cannot hold a null character.")
+    try:
+        path = Path(text)
+        path.expanduser()
+    except RuntimeError:
+        raise ValueError(
+            f"{reprlib.repr(path.parts[0])} is no user's home folder. Write `~/` for your own, or give "
+            "the whole path, starting with `/`."
+        ) from None

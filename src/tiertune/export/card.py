@@ -2,6 +2,7 @@
 
 import yaml
 
+from tiertune import markdown
 from tiertune.config import Tier
 from tiertune.export.checking import Agreement
 
@@ -18,12 +19,13 @@ def model_card(title: str, tier: Tier, hub_id: str | None, agreement: Agreement)
     metadata = {"library_name": "transformers", "tags": ["tiertune"]}
     if hub_id:
         metadata |= {"base_model": hub_id, "base_model_relation": "finetune"}
+    base = markdown.text(hub_id or "a local model")
     return f"""---
 {yaml.safe_dump(metadata)}---
 
-# {title}
+# {markdown.text(title)}
 
-A standalone fine-tune of {hub_id or "a local model"}, made with `method: {tier.method}`. It holds
+A standalone fine-tune of {base}, made with `method: {tier.method}`. It holds
 {_SOURCE[tier.method]}, stored in {agreement.stored_in}.
 Tensors that training did not touch are the base model's, byte for byte.
 

@@ -5,6 +5,7 @@ from importlib.resources import files
 import jinja2
 import yaml
 
+from tiertune import markdown
 from tiertune.files import Json
 
 
@@ -19,7 +20,7 @@ def model_card(metadata: Json, corpus: Json) -> str:
     environment = jinja2.Environment(
         undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
-    environment.filters["cell"] = lambda text: " ".join(str(text).split()).replace("|", r"\|")
+    environment.filters |= {"text": markdown.text, "code": markdown.code}
     template = environment.from_string(
         files(__package__).joinpath("card.md.jinja").read_text(encoding="utf-8")
     )
