@@ -1,12 +1,94 @@
-"""Where TensorBoard and W&B put a run's metrics."""
+"""Sends a run's metrics to TensorBoard and W&B. Each is imported only when `report_to` names it."""
 
 import os
 import secrets
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 
-from tiertune.files import read_json, write_json
+from tiertune.errors import UserError
+from tiertune.files import Json, read_json, write_json
 from tiertune.training.assignment import Assignment
 
 _WANDB_RUN = "wandb-run.json"
+_WANDB_STEP = "train/global_step"
+
+_Write = Callable[[int, dict[str, float]], None]
+
+
+@contextmanager
+def open_trackers(assignment: Assignment) -> Iterator[Callable[[Json], None]]:
+    """Yields what reports a row of metrics. Only the first rank should enter this."""
+    names = dict.fromkeys(assignment.tier.report_to)
+    if missing := [name for name in names if not find_spec(name)]:
+        raise UserError(f"`report_to` names {missing[0]}, which is not installed: pip install {missing[0]}")
+    with ExitStack() as stack:
+        writers = [stack.enter_context(_TRACKERS[name](assignment)) for name in names]
+
+        def report(row: Json) -> None:
+            values = {_tag(name): value for name, value in row.items() if isinstance(value, float)}
+            for write in writers:
+                write(row["step"], values)
+
+        yield report
+
+
+def _tag(name: str) -> str:
+    return f"eval/{name.removeprefix('eval_')}" if name.startswith("eval_") else f"train/{name}"
+
+
+@contextmanager
+def _tensorboard(assignment: Assignment) -> Iterator[_Write]:
+    from torch.utils.tensorboard import SummaryWriter
+
+    def write(step: int, values: dict[str, float]) -> None:
+        for tag, value in values.items():
+            writer.add_scalar(tag, value, step)
+        writer.flush()
+
+    with SummaryWriter(os.environ.get("TENSORBOARD_LOGGING_DIR") or assignment.tracker_logs) as writer:
+        yield write
+
+
+@contextmanager
+def _wandb(assignment: Assignment) -> Iterator[_Write]:
+    import wandb
+
+    # The id lies beside the checkpoints, so it lasts exactly as long as the run can be resumed.
+    record = assignment.scratch / _WANDB_RUN
+    if not record.exists():
+        write_json(record, {"id": secrets.token_hex(8)})
+    defaults = {
+        "WANDB_PROJECT": "huggingface",
+        "WANDB_NAME": assignment.name,
+        "WANDB_DIR": str(assignment.tracker_logs.parent),
+        "WANDB_RUN_ID": read_json(record)["id"],
+    }
+    project, name, folder, identity = (os.environ.get(key) or value for key, value in defaults.items())
+    try:
+        run = wandb.init(
+            project=project,
+            name=name,
+            dir=folder,
+            id=identity,
+            resume=None if os.environ.get("WANDB_RESUME") else "allow",
+            config=assignment.tier.model_dump(mode="json") | {"seed": assignment.seed},
+        )
+    except wandb.Error as error:
+        raise UserError(
+            f"W&B did not start: {error} Set WANDB_API_KEY, or WANDB_MODE=offline to log to this disk."
+        ) from None
+    # W&B's own step may never go back, and ours does when a killed run resumes.
+    run.define_metric("*", step_metric=_WANDB_STEP)
+    exit_code = 1
+    try:
+        yield lambda step, values: run.log(values | {_WANDB_STEP: step})
+        exit_code = 0
+    finally:
+        run.finish(exit_code)
+
+
+_TRACKERS = {"tensorboard": _tensorboard, "wandb": _wandb}
 
 
 def direct_trackers(assignment: Assignment) -> None:
