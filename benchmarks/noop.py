@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tiertune.jobs.models import WEIGHT_SUFFIXES
+from tiertune.jobs.model_files import WEIGHT_SUFFIXES
 
 LIMIT = 2.0
 ONE_RULE = 'rule touch:\n    output: "done"\n    shell: "touch {output}"\n'

@@ -27,7 +27,8 @@ def publish(job: Publish, work: Work) -> None:
         continues=job.train.receipt.request.found.get(CONTINUES),
     )
     write_json(work.out / "training_metadata.json", metadata)
-    card = model_card(metadata, corpus=read_json(inputs["curate/summary.json"]))
+    corpus, encoding = (read_json(inputs[role]) for role in ("curate/summary.json", "encode/encoding.json"))
+    card = model_card(metadata, corpus, encoding)
     (work.out / "README.md").write_text(card, encoding="utf-8")
 
 

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+RUN_AGAIN = "Run the same command again."
+
 
 class UserError(Exception):
     """One paragraph that names the file, line or config key at fault, and the way out."""

@@ -1,7 +1,7 @@
 """The statements behind one published build."""
 
 import re
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -12,7 +12,9 @@ from tiertune.chain.seals import is_sealed, read_checksums, sealed_folders, stat
 from tiertune.chain.store import STATEMENT, Damaged, Statement
 from tiertune.errors import UserError
 from tiertune.files import Json
-from tiertune.jobs.models import TRIAL, FetchModel
+from tiertune.jobs.export import Merge
+from tiertune.jobs.model_files import ModelFiles
+from tiertune.jobs.models import MODEL, TRIAL, FetchModel
 from tiertune.jobs.training import Publish
 
 
@@ -104,3 +106,13 @@ def outside_inputs(statements: Iterable[Statement]) -> Mapping[tuple[str, str], 
         for role, place in statement.places.items()
         if not is_stored(place)
     }
+
+
+def is_stray(role: str, path: Path, statements: Collection[Statement]) -> bool:
+    """Whether an input only lay beside the base model, and no merge has copied it."""
+    if not role.startswith(MODEL) or not path.with_name("config.json").is_file():
+        return False
+    if any(one.request.stage == Merge.stage and role in one.request.inputs for one in statements):
+        return False
+    trusted = any(tier["trust_remote_code"] for one in statements for tier in one.config["tiers"].values())
+    return path.name not in ModelFiles(path.parent, trust_remote_code=trusted)

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from contextlib import chdir
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import yaml
 
 from tiertune.audit.comparison import compare
 from tiertune.audit.findings import Findings
-from tiertune.audit.lineage import Lineage, outside_inputs
+from tiertune.audit.lineage import Lineage, is_stray, outside_inputs
+from tiertune.audit.replay import Replay
 from tiertune.audit.sealed import check_sealed
 from tiertune.audit.site import Site, plain, shown
 from tiertune.chain.pins import write_pin
@@ -21,7 +23,8 @@ from tiertune.errors import UserError
 from tiertune.files import Json, sha256_file
 from tiertune.jobs.data import FetchData
 from tiertune.jobs.models import FetchModel
-from tiertune.jobs.training import Publish
+from tiertune.jobs.tokens import Encode
+from tiertune.jobs.training import Publish, Train
 
 Workflow = Callable[[Path, Path, Json], None]
 """Builds a target in a folder, with these settings given on the command line."""
@@ -33,20 +36,34 @@ def reproduce(original: Lineage, scratch: Path, workflow: Workflow) -> Json:
     _refuse_unfit(original)
     if scratch.exists() and (scratch.is_file() or any(scratch.iterdir())):
         raise UserError(f"--scratch: {scratch} is in use. Name a new or an empty folder.")
-    project = _lay_out(original, plain(scratch))
+    replay, tier = Replay.of(original), original.tier_name
+    # The evaluation has no part in a model, and its benchmarks would be fetched before the training.
+    config = original.config | {
+        "evaluation": {},
+        "tiers": {tier: original.config["tiers"][tier] | replay.settings},
+    }
+    project = _lay_out(original, config, plain(scratch))
     steps = original.trial_steps
-    target = RESULTS / original.tier_name / ("trial" if steps else "final")
-    workflow(target, project, {"trial_steps": steps} if steps else {})
+    target = RESULTS / tier / ("trial" if steps else "final")
+    with mock.patch.dict(os.environ, replay.variables):
+        workflow(target, project, {"trial_steps": steps} if steps else {})
 
     rebuilt = Lineage.sealed(project / target)
     before, after = _outputs(original), _outputs(rebuilt)
-    different = sorted(name for name in before.keys() | after.keys() if before.get(name) != after.get(name))
+    unlike = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
+    superseded = unlike & _superseded(original, rebuilt)
+    different = sorted(unlike - superseded)
     changes = compare(original, rebuilt)["changes"]
+    for setting in replay.settings:
+        changes["config"].pop(f"tiers.{tier}.{setting}", None)
     return {
         "ok": not different,
         "original": shown(original.folder),
-        "identical": [name for name in before if name not in different],
+        "identical": [name for name in before if name not in unlike],
         "different": different,
+        "superseded": sorted(superseded),
+        "replayed": replay.settings | {"memory_bytes": replay.memory_bytes},
+        "not_replayed": replay.limits,
         "changes": {topic: changes[topic] for topic in changes if topic != "files"},
     }
 
@@ -58,14 +75,22 @@ def _refuse_unfit(original: Lineage) -> None:
     findings = Findings()
     if is_sealed(original.folder):
         check_sealed(original.folder, None, findings)
+    else:
+        for name, digest in original.head.subjects.items():
+            findings.expect(original.folder / name, digest)
     for path, problem in findings.faults.items():
         raise UserError(f"{shown(path)} {problem}. `tiertune verify` lists all that is at fault.")
 
 
-def _lay_out(original: Lineage, scratch: Path) -> Path:
+def _lay_out(original: Lineage, config: Json, scratch: Path) -> Path:
     """A project with the recorded config and revisions, and the recorded inputs and no others."""
     site = Site.around(original.folder) or Site(Path.cwd() / RESULTS)
-    inputs = outside_inputs(original.statements.values())
+    statements = original.statements.values()
+    inputs = {
+        (role, digest): place
+        for (role, digest), place in outside_inputs(statements).items()
+        if not is_stray(role, site.locate(place), statements)
+    }
     for (_, digest), place in inputs.items():
         if site.locate(place).is_file() and sha256_file(site.locate(place)) != digest:
             raise UserError(
@@ -73,7 +98,6 @@ def _lay_out(original: Lineage, scratch: Path) -> Path:
                 f"Put back the file whose SHA-256 is {digest}."
             )
 
-    config = original.config
     places = {Path(os.path.normpath(place)): role for (role, _), place in inputs.items()}
     places |= {Path(os.path.normpath(config["container"])): "image"} if config["container"] else {}
     # Deep enough that a path which starts with `..` stays inside the scratch folder.
@@ -114,3 +138,20 @@ def _outputs(build: Lineage) -> dict[str, str]:
         for name, digest in statement.subjects.items()
         if not name.startswith(_HOLD_TIMES)
     }
+
+
+def _superseded(original: Lineage, rebuilt: Lineage) -> set[str]:
+    """Reports and intermediate files of the stages that this release builds differently.
+
+    The corpus, the tokens and the model are never among them, whichever stage made them.
+    """
+    files, essential = set(), set()
+    for build, other in ((original, rebuilt), (rebuilt, original)):
+        model = {digest for name, digest in build.head.subjects.items() if name != "README.md"}
+        read = (build.of(stage.stage).request.inputs.values() for stage in (Encode, Train))
+        substance = model.union(*read)
+        for label, one in build.statements.items():
+            if other.statements.get(label, one).request.version != one.request.version:
+                files |= {f"{label}/{name}" for name in one.subjects}
+            essential |= {f"{label}/{name}" for name, digest in one.subjects.items() if digest in substance}
+    return files - essential

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tiertune.audit.findings import Findings
-from tiertune.audit.lineage import outside_inputs
+from tiertune.audit.lineage import is_stray, outside_inputs
 from tiertune.audit.sealed import check_sealed, contents, signed_digests
 from tiertune.audit.site import Site, plain, shown
 from tiertune.chain.project import RESULTS, STORE
@@ -172,7 +172,9 @@ def _check_outside(
         path = site.locate(place) if site else place
         # Other inputs, such as a file of the installation, can move without any build being made again.
         essential = required and (role.startswith(("raw/", "model/")) or place.as_posix() in settings)
-        if site and (essential or path.is_file()):
+        if site and is_stray(role, path, statements) and findings.digest(path) != digest:
+            findings.skip(path, "it has changed or gone, but only lay beside the base model")
+        elif site and (essential or path.is_file()):
             findings.expect(path, digest, f"is not the file that {shown(published)} was made from")
         else:
             findings.skip(path, f"an input with SHA-256 {digest}: it is not here")

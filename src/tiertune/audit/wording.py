@@ -31,9 +31,12 @@ def verification(report: Json) -> Iterator[str]:
 def reproduction(report: Json) -> Iterator[str]:
     yield from _changes(report["changes"])
     yield from (f"DIFFERENT  {name}" for name in report["different"])
-    same, total = len(report["identical"]), len(report["identical"]) + len(report["different"])
-    verdict = "Reproduced" if report["ok"] else "Not reproduced"
-    yield f"{verdict}: {same} of the {total} files behind {report['original']} came out identical."
+    yield from (f"superseded  {name}" for name in report["superseded"])
+    yield from (f"not replayed: {limit}" for limit in report["not_replayed"] if not report["ok"])
+    same, different, superseded = (len(report[kind]) for kind in ("identical", "different", "superseded"))
+    verdict, total = "Reproduced" if report["ok"] else "Not reproduced", same + different + superseded
+    rest = f"; this version writes {superseded} reports or intermediate files another way" * bool(superseded)
+    yield f"{verdict}: {same} of the {total} files behind {report['original']} came out identical{rest}."
 
 
 def comparison(report: Json) -> Iterator[str]:

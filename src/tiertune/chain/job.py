@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Self
 
@@ -10,7 +10,7 @@ from tiertune.chain.environment import code_digest, package_versions
 from tiertune.chain.project import RESULTS, Project
 from tiertune.chain.store import RECEIPTS, STATEMENT, Damaged, Receipt, Request, subjects
 from tiertune.config import load_config
-from tiertune.errors import UserError
+from tiertune.errors import RUN_AGAIN, UserError
 from tiertune.files import Json
 from tiertune.logs import start_logging
 from tiertune.offline import disable_telemetry, go_offline
@@ -26,6 +26,8 @@ class Job:
 
     project: Project
     name: str = "all"
+    store_only: bool = field(default=False, compare=False)
+    """Make the build, and leave what was published from an earlier one, and its receipt, as they are."""
 
     stage: ClassVar[str]
     """Also the name of its rule and its script."""
@@ -44,6 +46,14 @@ class Job:
         """The files that affect the output, by role. Called only once the jobs in `needs` are done."""
         return {}
 
+    def checks(self) -> Sequence["Job"]:
+        """Jobs that go first when this one is due, only so that their failure is not found after its work."""
+        return ()
+
+    def can_do_without(self, role: str) -> bool:
+        """Whether the job has read this input by the time that it could miss it, or else fails."""
+        return False
+
     def published(self) -> Mapping[str, Path]:
         """Where under `results/` the files of the build are copied, by their names in it."""
         return {}
@@ -59,7 +69,10 @@ class Job:
         return self.settings() | {"code_digest": code_digest(), "environment": environment}
 
     def request(self, found: Json | None = None) -> Request:
-        inputs = {role: self.project.digests.of(path) for role, path in self.inputs().items()}
+        try:
+            inputs = {role: self.project.digests.of(path) for role, path in self.inputs().items()}
+        except FileNotFoundError as error:
+            raise UserError(f"{self.label} needs {error.filename}, which is gone. {RUN_AGAIN}") from None
         return Request(self.stage, self.version, self.keyed_settings(), inputs, found or {})
 
     @property
@@ -118,13 +131,14 @@ class Job:
         parser.add_argument("name", nargs="?", default="all", help="the source or tier, if the stage has one")
         parser.add_argument("--configfile", type=Path, default=Path("config.yaml"))
         parser.add_argument("--snapshot", type=Path, help="the workflow's checked copy of the config")
+        parser.add_argument("--store-only", action="store_true", help="make the build, and publish nothing")
         arguments = parser.parse_args()
         if arguments.snapshot:
-            job = cls(Project.read_snapshot(arguments.snapshot), arguments.name)
+            job = cls(Project.read_snapshot(arguments.snapshot), arguments.name, arguments.store_only)
             # Libraries remember what they found, and only the workflow is sure to give a job its own process.
             hide_from_probes(job.unused_packages())
         else:
-            job = cls(Project(load_config(arguments.configfile)), arguments.name)
+            job = cls(Project(load_config(arguments.configfile)), arguments.name, arguments.store_only)
         start_logging(job.log)
         (disable_telemetry if cls.online else go_offline)()
         return job

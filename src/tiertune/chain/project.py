@@ -6,6 +6,7 @@ from typing import Self
 
 from tiertune.chain.digests import Digests
 from tiertune.config import Config
+from tiertune.errors import RUN_AGAIN, UserError
 from tiertune.files import read_json, write_json
 
 RESULTS = Path("results")
@@ -31,5 +32,7 @@ class Project:
 
     @classmethod
     def read_snapshot(cls, path: Path) -> Self:
+        if not path.exists():
+            raise UserError(f"{path}, this run's copy of the config, is gone. {RUN_AGAIN}")
         snapshot = read_json(path)
         return cls(Config.model_validate(snapshot.pop("config")), **snapshot)

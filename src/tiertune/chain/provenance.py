@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
+from pathlib import Path
 
 from tiertune.chain.job import Job
 from tiertune.chain.store import FORMAT_VERSION, Request
@@ -13,7 +14,13 @@ def timestamp() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def statement(job: Job, request: Request, outputs: Mapping[str, str], stretches: Sequence[Json]) -> Json:
+def statement(
+    job: Job,
+    request: Request,
+    places: Mapping[str, Path],
+    outputs: Mapping[str, str],
+    stretches: Sequence[Json],
+) -> Json:
     """`stretches` holds the start time and environment of each process that worked on the build."""
     parameters = asdict(request)
     digests = parameters.pop("inputs")
@@ -34,8 +41,8 @@ def statement(job: Job, request: Request, outputs: Mapping[str, str], stretches:
                 },
                 "internalParameters": {"stretches": list(stretches)},
                 "resolvedDependencies": [
-                    {"name": role, "uri": path.as_posix(), "digest": {"sha256": digests[role]}}
-                    for role, path in job.inputs().items()
+                    {"name": role, "uri": _place(role, places).as_posix(), "digest": {"sha256": digest}}
+                    for role, digest in digests.items()
                 ],
             },
             "runDetails": {
@@ -44,6 +51,13 @@ def statement(job: Job, request: Request, outputs: Mapping[str, str], stretches:
             },
         },
     }
+
+
+def _place(role: str, places: Mapping[str, Path]) -> Path:
+    """An earlier release's request may name a file that is no input today. It lay beside those that are."""
+    folder, _, name = role.rpartition("/")
+    beside = (path.with_name(name) for other, path in places.items() if other.startswith(f"{folder}/"))
+    return places.get(role) or next(beside)
 
 
 def _resolved_config(job: Job) -> Json:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ from tiertune.chain.provenance import statement, timestamp
 from tiertune.chain.publishing import publish, signer_id
 from tiertune.chain.repair import damage, mend
 from tiertune.chain.store import STATEMENT, STATEMENT_CHECKSUM, UNFINISHED, Receipt, Request, checksum_line
-from tiertune.errors import UserError
+from tiertune.errors import RUN_AGAIN, UserError
 from tiertune.files import Json, commit, files_under, read_json, remove, sha256_file, write_json
 
 log = logging.getLogger(__name__)
@@ -39,8 +39,9 @@ def run(
     `external` lists files outside `results/` that the job fetched. It is due again when one is gone.
     """
     digests = job.project.digests
+    places = dict(job.inputs())
     request = job.request(found)
-    build, scratch = request.folder, request.folder.with_suffix(UNFINISHED)
+    build, scratch = request.folder, request.unfinished
     digests.save()
     with _alone_on(build):
         if (fault := damage(build, digests)) is None:
@@ -50,14 +51,15 @@ def run(
         else:
             if build.exists():
                 log.warning("%s: %s, so the build is made again.", job.label, fault)
-            _build(job, Work(request, scratch / "out", scratch), make)
+            _build(job, Work(request, scratch / "out", scratch), make, places)
         remove(scratch)
-        files = {path.as_posix(): digests.of(path) for path in (*publish(job, build), *external)}
-        Receipt(request, job.upstream_digests(), files, signer_id(job)).write(job.receipt_path)
+        if not job.store_only:
+            files = {path.as_posix(): digests.of(path) for path in (*publish(job, build), *external)}
+            Receipt(request, job.upstream_digests(), files, signer_id(job)).write(job.receipt_path)
     digests.save()
 
 
-def _build(job: Job, work: Work, make: Callable[[Work], None]) -> None:
+def _build(job: Job, work: Work, make: Callable[[Work], None], places: dict[str, Path]) -> None:
     remove(work.out)
     work.out.mkdir(parents=True)
     stretches = []
@@ -69,31 +71,35 @@ def _build(job: Job, work: Work, make: Callable[[Work], None]) -> None:
     try:
         make(work)
     finally:
-        _refuse_changed_inputs(job, work)
+        with suppress(FileNotFoundError, UserError):
+            places |= job.inputs()
+        _refuse_changed_inputs(job, work, places)
 
     stretches[-1]["hardware"] = describe_hardware()
     digests = job.project.digests
     outputs = {name: digests.of(path) for name, path in files_under(work.out).items()}
-    write_json(work.out / STATEMENT, statement(job, work.request, outputs, stretches))
+    write_json(work.out / STATEMENT, statement(job, work.request, places, outputs, stretches))
     (work.out / STATEMENT_CHECKSUM).write_bytes(checksum_line(sha256_file(work.out / STATEMENT), STATEMENT))
     commit(work.out, work.request.folder)
     digests.moved(work.out, work.request.folder)
 
 
-def _refuse_changed_inputs(job: Job, work: Work) -> None:
+def _refuse_changed_inputs(job: Job, work: Work, places: Mapping[str, Path]) -> None:
     """Work that may have seen other bytes than its key names is neither stored nor resumed."""
-    before = work.request.inputs
-    try:
-        after = job.request().inputs
-        changed = sorted(role for role in before.keys() | after.keys() if before.get(role) != after.get(role))
-    except (FileNotFoundError, UserError):
-        changed = ["An input"]
+
+    def has_changed(role: str) -> bool:
+        try:
+            return job.project.digests.of(places[role]) != work.request.inputs.get(role)
+        except FileNotFoundError:
+            return not job.can_do_without(role)
+
+    changed = sorted(filter(has_changed, places))
     if changed:
         aside = work.scratch.with_name(f"{work.scratch.stem}-spoilt-{time.time_ns()}{UNFINISHED}")
         work.scratch.rename(aside)
         raise UserError(
             f"{changed[0]} changed while {job.label} was reading it, so that work is set aside in {aside}. "
-            "Run the same command again."
+            f"{RUN_AGAIN}"
         )
 
 

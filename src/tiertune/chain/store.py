@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
@@ -46,6 +48,10 @@ class Request:
     @property
     def folder(self) -> Path:
         return STORE / self.stage / self.key[:20]
+
+    @property
+    def unfinished(self) -> Path:
+        return self.folder.with_suffix(UNFINISHED)
 
 
 @dataclass(frozen=True)
@@ -135,6 +141,13 @@ def subjects(build: Path) -> dict[str, str]:
         return Statement.of_build(build).subjects
     except Damaged as error:
         raise UserError(f"{error}. Run Snakemake again to mend the build.") from None
+
+
+def stored_requests(stage: str) -> Iterator[Request]:
+    """Of each finished build whose statement is whole."""
+    for build in sorted((STORE / stage).glob("*/")):
+        with suppress(Damaged):
+            yield Statement.of_build(build).request
 
 
 def checksum_line(digest: str, name: str) -> bytes:

@@ -7,32 +7,14 @@ from tiertune.chain.job import WHOLE_BUILD, Job
 from tiertune.chain.project import RESULTS
 from tiertune.config.evaluation import Evaluation
 from tiertune.errors import UserError
-from tiertune.files import Json, files_under, sha256_file
+from tiertune.files import Json, sha256_file
+from tiertune.jobs.benchmarks import FetchBenchmarks as FetchBenchmarks
 from tiertune.jobs.data import Curate
-from tiertune.jobs.models import TierJob
+from tiertune.jobs.models import ModelJob, TierJob
 from tiertune.jobs.tokens import Encode
 from tiertune.jobs.training import Publish, Train
 
 _GENERAL_TEXT = Path(__file__).parents[1] / "evaluation" / "general.txt"
-
-
-class FetchBenchmarks(Job):
-    """Download the benchmarks' questions, so that models can be scored on them offline."""
-
-    stage = "fetch_benchmarks"
-    version = 1
-    online = True
-
-    def settings(self) -> Json:
-        return {"benchmarks": sorted(set(self.project.config.evaluation.benchmarks))}
-
-    def inputs(self) -> Mapping[str, Path]:
-        folder = self.project.config.evaluation.benchmark_folder
-        if folder is None:
-            return {}
-        if not folder.is_dir():
-            raise UserError(f"evaluation.benchmark_folder: {folder} is not a folder.")
-        return {f"tasks/{name}": path for name, path in files_under(folder).items() if path.suffix != ".pyc"}
 
 
 class EvaluationJob(TierJob):
@@ -49,7 +31,7 @@ class EvaluationJob(TierJob):
         return Train(self.project, self.tier_name)
 
 
-class Baseline(EvaluationJob):
+class Baseline(EvaluationJob, ModelJob):
     """The base model's half of `Predict`.
 
     Its key holds nothing of the training, so retrains and tiers with one base share the build. It has no
@@ -96,7 +78,7 @@ class Baseline(EvaluationJob):
         return inputs
 
 
-class Predict(EvaluationJob):
+class Predict(EvaluationJob, ModelJob):
     """Run the base and the tuned model on the held-out rows, and keep what each gave for every row."""
 
     stage = "predict"

@@ -74,7 +74,7 @@ class Merge(ExportJob):
     """Fold a tier's training into its base model's files, and check the result."""
 
     stage = "merge"
-    version = 1
+    version = 2
 
     def needs(self) -> Sequence[Job]:
         return [Publish(self.project, self.tier_name), *self.gates]

@@ -1,25 +1,27 @@
 """Tokens to a published model."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from tiertune.chain.job import WHOLE_BUILD, Job
-from tiertune.chain.project import RESULTS, STORE
+from tiertune.chain.project import RESULTS
 from tiertune.chain.repair import damage
-from tiertune.chain.store import Damaged, Request, Statement
+from tiertune.chain.store import Request, stored_requests
 from tiertune.config.tier import Training
+from tiertune.config.unkeyed import UNKEYED
+from tiertune.examples import UNTRAINED_TOKENS
 from tiertune.files import Json
+from tiertune.jobs.benchmarks import FetchBenchmarks
 from tiertune.jobs.data import Curate
-from tiertune.jobs.models import TRIAL, TierJob
+from tiertune.jobs.models import TRIAL, ModelJob, TierJob
 from tiertune.jobs.tokens import Encode
 
 CONTINUES = "continues"
 """In a request's `found`: the finished run that this one starts from."""
 
 
-class Train(TierJob):
+class Train(ModelJob):
     """Train a tier, from its last checkpoint if it has one."""
 
     stage = "train"
@@ -37,7 +39,13 @@ class Train(TierJob):
 
     def inputs(self) -> Mapping[str, Path]:
         held_out = ["eval/"] if self.tier.evaluates_while_training else []
-        return self.encode.outputs("encoding.json", "train/", *held_out) | self.base_model.model_files()
+        # A full fine-tune trains those rows with all the others.
+        rows = [UNTRAINED_TOKENS] if self.tier.has_adapter else []
+        tokens = self.encode.outputs("encoding.json", "train/", *held_out, *rows)
+        return tokens | self.base_model.model_files()
+
+    def checks(self) -> Sequence[Job]:
+        return [FetchBenchmarks(self.project)] if self.project.config.evaluation.benchmarks else []
 
     def unused_packages(self) -> set[str]:
         return super().unused_packages() - set(self.tier.report_to)
@@ -53,13 +61,11 @@ class Train(TierJob):
         """`found`, and the longest stored run that differs from this one only by having fewer epochs."""
         if not self.tier.continue_finished:
             return found
-        wanted, runs = _any_length(self.request(found)), []
-        for build in sorted((STORE / self.stage).glob("*/")):
-            with suppress(Damaged):
-                request = Statement.of_build(build).request
-                epochs = request.settings.get("num_epochs", Training().num_epochs)
-                if _any_length(request) == wanted and epochs <= self.tier.num_epochs:
-                    runs += [] if damage(build, self.project.digests) else [(epochs, request)]
+        wanted, runs = self._any_length(self.request(found)), []
+        for request in stored_requests(self.stage):
+            epochs = request.settings.get("num_epochs", UNKEYED[Training.__name__]["num_epochs"])
+            if self._any_length(request) == wanted and epochs <= self.tier.num_epochs:
+                runs += [] if damage(request.folder, self.project.digests) else [(epochs, request)]
         if not runs:
             return found
         epochs, longest = max(runs, key=lambda run: run[0])
@@ -67,12 +73,16 @@ class Train(TierJob):
             return longest.found
         return found | {CONTINUES: {"build": longest.folder.as_posix(), "num_epochs": epochs}}
 
+    def _any_length(self, request: Request) -> Request:
+        settings, found = request.settings | {"num_epochs": None}, request.found | {CONTINUES: None}
+        return replace(self.without_strays(request), settings=settings, found=found)
+
 
 class Publish(TierJob):
     """Put a trained model together with its tokenizer, model card and audit records."""
 
     stage = "publish"
-    version = 1
+    version = 2
 
     @property
     def train(self) -> Train:
@@ -95,9 +105,3 @@ class Publish(TierJob):
 
     def published(self) -> Mapping[str, Path]:
         return {WHOLE_BUILD: RESULTS / self.tier_name / ("trial" if self.name.endswith(TRIAL) else "final")}
-
-
-def _any_length(request: Request) -> Request:
-    return replace(
-        request, settings=request.settings | {"num_epochs": None}, found=request.found | {CONTINUES: None}
-    )

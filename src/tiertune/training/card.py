@@ -8,8 +8,10 @@ import yaml
 from tiertune import markdown
 from tiertune.files import Json
 
+_AUTO_CLASSES = {"chat": "CausalLM", "seq2seq": "Seq2SeqLM", "classification": "SequenceClassification"}
 
-def model_card(metadata: Json, corpus: Json) -> str:
+
+def model_card(metadata: Json, corpus: Json, encoding: Json) -> str:
     is_adapter = metadata["lora_r"] is not None
     header = {
         "library_name": "peft" if is_adapter else "transformers",
@@ -24,4 +26,5 @@ def model_card(metadata: Json, corpus: Json) -> str:
     template = environment.from_string(
         files(__package__).joinpath("card.md.jinja").read_text(encoding="utf-8")
     )
-    return template.render(header=yaml.safe_dump(header), is_adapter=is_adapter, corpus=corpus, **metadata)
+    loading = {"auto_class": _AUTO_CLASSES[metadata["task"]], "encoding": encoding, "is_adapter": is_adapter}
+    return template.render(header=yaml.safe_dump(header), corpus=corpus, **loading, **metadata)

@@ -20,7 +20,7 @@ from huggingface_hub.errors import (
 from tiertune.config import Tier
 from tiertune.errors import UserError
 from tiertune.files import read_json
-from tiertune.jobs.models import SMALL_FILE_SUFFIXES
+from tiertune.jobs.model_files import SMALL_FILE_SUFFIXES
 
 log = logging.getLogger(__name__)
 
