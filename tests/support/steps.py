@@ -8,9 +8,15 @@ from tiertune.config import Tier
 from tiertune.examples import IGNORED, Encoding, Example
 from tiertune.modeling.architecture import skeleton
 from tiertune.modeling.device import choose_runtime
+from tiertune.modeling.kernels import linear_attention_layers
 from tiertune.modeling.loading import load_base
 from tiertune.modeling.losses import Loss
 from tiertune.training import adapters
+from tiertune.training.memory import Allowance
+from tiertune.training.opening_check import check_shortcuts
+from tiertune.training.ranks import Ranks
+from tiertune.training.step import Stepper
+from tiertune.training.strategy import Strategy
 
 ANSWER_LENGTHS = (2, 200, 2, 190)
 
@@ -29,9 +35,28 @@ def plain_loss(kind, **settings):
     return Loss(model, encoding, runtime)
 
 
-def step_examples(loss):
+def with_long_memory(loss):
+    """Gates that forget slowly and a strong convolution. A fresh model's would hide most of a leak."""
+    torch.manual_seed(0)
+    for layer in linear_attention_layers(loss.model):
+        layer.A_log.data.fill_(-4)
+        layer.conv1d.weight.data.normal_(std=0.5)
+    return loss
+
+
+def strategy_for(loss, workers=2, **settings):
+    tier = Tier(model="tiny", task=loss.encoding.task, **settings)
+    return Strategy(loss, tier, Allowance(False, 10_000, workers), Ranks())
+
+
+def checked(loss, workers=2, **settings):
+    """The stepper that a run would take, and its opening check."""
+    return check_shortcuts(strategy_for(loss, workers, **settings), step_examples(loss))
+
+
+def step_examples(loss, answer_lengths=ANSWER_LENGTHS):
     generator, examples = np.random.default_rng(0), []
-    for number, length in enumerate(ANSWER_LENGTHS):
+    for number, length in enumerate(answer_lengths):
         prompt, answer = (generator.integers(3, 250, size, dtype=np.int32) for size in (5 + number, length))
         if loss.encoding.task == "chat":
             inputs, labels = np.r_[prompt, answer], np.r_[np.full_like(prompt, IGNORED), answer]
@@ -41,13 +66,15 @@ def step_examples(loss):
     return examples
 
 
-def reference(loss, examples):
-    """Each example alone through the model's own loss, weighted by its share of the trained tokens."""
+def reference(loss, examples, **options):
+    """Each example alone through the model's own layers and loss, weighted by its trained tokens."""
+    for layer in linear_attention_layers(loss.model):
+        vars(layer).pop("forward", None)
     loss.model.zero_grad()
     total, count = 0.0, sum(example.trained_tokens for example in examples)
     for example in examples:
         inputs, labels = (torch.tensor(array)[None].long() for array in (example.input_ids, example.labels))
-        part = loss.model(input_ids=inputs, labels=labels).loss * example.trained_tokens / count
+        part = loss.model(input_ids=inputs, labels=labels, **options).loss * example.trained_tokens / count
         part.backward()
         total += part.item()
     return total, taken_gradients(loss)
@@ -74,9 +101,6 @@ def assert_same_step(ours, plain, tolerance=2e-4):
 
 if __name__ == "__main__":
     # Under torchrun: each rank holds its share of the step to the whole step.
-    from tiertune.training.ranks import Ranks
-    from tiertune.training.step import Stepper
-
     ranks = Ranks.join(plain_loss("llama").runtime, 2, sharded=False)
     for kind in ("llama", "qwen", "mt5"):
         loss = plain_loss(kind)

@@ -11,28 +11,33 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM, Gemma2Config, Gemma2ForCausalLM
 
 from support.project import CHECKOUT
-from support.steps import assert_same_step, computed, plain_loss, reference, step_examples, taken_gradients
-from tiertune.config import Tier
+from support.steps import (
+    assert_same_step,
+    checked,
+    computed,
+    plain_loss,
+    reference,
+    step_examples,
+    taken_gradients,
+)
 from tiertune.errors import UserError
 from tiertune.examples import IGNORED, Example
 from tiertune.modeling import head
 from tiertune.modeling.batches import under_budget
 from tiertune.modeling.losses import score
 from tiertune.modeling.nf4 import confirm_nf4, is_expanded
-from tiertune.training import attention
-from tiertune.training.memory import Allowance
+from tiertune.training import causal_blocks
 from tiertune.training.prefix import shared_length
-from tiertune.training.ranks import Ranks
 from tiertune.training.step import Stepper, enable_checkpointing
-from tiertune.training.strategy import choose_stepper
 
 CAUSAL = ["llama", "qwen", "qwen_multimodal"]
 LONGROPE = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [8.0] * 4}
 
 
 def chosen(loss, workers=2, **settings):
-    tier = Tier(model="tiny", task=loss.encoding.task, **settings)
-    return choose_stepper(loss, tier, Allowance(False, 10_000, workers), Ranks())
+    stepper, check = checked(loss, workers, **settings)
+    assert not check.turned_off
+    return stepper
 
 
 @pytest.mark.parametrize("kind", ["llama", "qwen", "mt5"])
@@ -56,7 +61,7 @@ def test_two_ranks_compute_the_step_that_one_does():
         "-m",
         "support.steps",
     ]
-    environment = os.environ | {"PYTHONPATH": str(CHECKOUT / "tests")}
+    environment = os.environ | {"PYTHONPATH": f"{CHECKOUT / 'src'}:{CHECKOUT / 'tests'}"}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("agrees on") == 6
@@ -69,7 +74,7 @@ def test_the_tuned_path_equals_plain_qlora(kind, checkpointing):
     assert is_expanded(tuned.model) and not is_expanded(plain.model)
     if checkpointing:
         enable_checkpointing(tuned.model)
-    stepper, _ = chosen(tuned)
+    stepper = chosen(tuned)
     assert stepper.workers and stepper.loss.fused_head
     examples = step_examples(plain)
     assert_same_step(computed(stepper, examples), reference(plain, examples))
@@ -82,7 +87,7 @@ def test_the_chunked_head_gives_a_full_fine_tune_its_gradients(kind, monkeypatch
     examples = step_examples(loss)
     expected = reference(loss, examples)
     assert_same_step(computed(Stepper(loss.with_fused_head(), token_budget=450), examples), expected)
-    assert_same_step(computed(chosen(loss)[0], examples), expected)
+    assert_same_step(computed(chosen(loss), examples), expected)
 
 
 def after_a_system_prompt(examples, length=70):
@@ -109,10 +114,10 @@ def tokens_embedded(loss):
     "settings", [{"method": "qlora"}, {"method": "full"}, {"target_modules": ["q_proj"]}], ids=str
 )
 def test_a_shared_system_prompt_is_computed_once_for_the_same_step(settings, longest_in_blocks, monkeypatch):
-    monkeypatch.setattr(attention, "_LONGEST_TOKENS", longest_in_blocks)
+    monkeypatch.setattr(causal_blocks, "_LONGEST_TOKENS", longest_in_blocks)
     loss = plain_loss("llama", **settings)
     examples = after_a_system_prompt(step_examples(loss))
-    expected, (stepper, _), counts = reference(loss, examples), chosen(loss), tokens_embedded(loss)
+    expected, stepper, counts = reference(loss, examples), chosen(loss), tokens_embedded(loss)
     assert_same_step(computed(stepper, examples), expected)
     assert sum(counts) == sum(len(example.input_ids) for example in examples) - 3 * 70
 
@@ -123,7 +128,7 @@ def test_without_a_plain_cache_each_example_computes_its_own_system_prompt(kind,
     if checkpointing:
         enable_checkpointing(loss.model)
     examples = after_a_system_prompt(step_examples(loss))
-    expected, (stepper, _) = reference(loss, examples), chosen(loss)
+    expected, stepper = reference(loss, examples), chosen(loss)
     assert not stepper.shares_prefix
     assert_same_step(computed(stepper, examples), expected)
 
@@ -147,7 +152,7 @@ def test_other_families_keep_their_step_after_a_system_prompt(family, settings, 
     config = AutoConfig.for_model(family, vocab_size=256, num_hidden_layers=2, **sizes, **settings)
     loss = replace(plain_loss("llama"), model=AutoModelForCausalLM.from_config(config))
     examples = after_a_system_prompt(step_examples(loss))
-    expected, (stepper, _) = reference(loss, examples), chosen(loss)
+    expected, (stepper, _) = reference(loss, examples), checked(loss)
     assert stepper.shares_prefix == shares
     assert_same_step(computed(stepper, examples), expected)
 
@@ -173,7 +178,7 @@ def test_a_shared_prefix_ends_at_the_first_difference_or_prediction(rows, first_
 def test_bf16_stays_close_to_fp32():
     exact, half = plain_loss("llama"), plain_loss("llama", precision="bf16")
     examples = step_examples(exact)
-    stepper, _ = chosen(half)
+    stepper = chosen(half)
     assert stepper.loss.fused_head
     assert_same_step(computed(stepper, examples), reference(exact, examples), tolerance=0.1)
 
@@ -184,40 +189,11 @@ def test_a_model_that_caps_its_logits_keeps_its_own_head():
     assert not replace(plain_loss("llama"), model=model).with_fused_head().fused_head
 
 
-def test_packed_llama_examples_give_the_plain_step():
-    loss = plain_loss("llama")
-    packing, examples = loss.with_fused_head().with_packing(), step_examples(loss)
-    assert packing.packed
-    assert_same_step(computed(Stepper(packing, token_budget=1000), examples), reference(loss, examples))
-
-
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_the_packing_check_catches_the_hybrid_leak(precision):
-    assert not plain_loss("qwen", precision=precision).with_packing().packed
-    assert plain_loss("llama", precision=precision).with_packing().packed
-
-
-def test_the_hybrid_leak_is_real():
-    loss = plain_loss("qwen")
-    examples = step_examples(loss)
-    with pytest.raises(AssertionError):
-        assert_same_step(
-            computed(Stepper(replace(loss, packed=True), token_budget=1000), examples),
-            reference(loss, examples),
-        )
-
-
-def test_dropout_rules_out_workers_and_the_choice_says_why():
-    assert chosen(plain_loss("llama", lora_dropout=0.1))[1] == "packed examples"
-    stepper, why = chosen(plain_loss("qwen", lora_dropout=0.1))
-    assert not stepper.workers and "leak" in why
-
-
 @pytest.mark.parametrize("kind", ["llama", "qwen"])
 def test_gradients_have_the_same_bytes_for_any_number_of_workers(kind):
     loss = plain_loss(kind)
     examples = after_a_system_prompt(step_examples(loss))
-    one, three = (computed(chosen(loss, workers)[0], examples) for workers in (1, 3))
+    one, three = (computed(chosen(loss, workers), examples) for workers in (1, 3))
     assert one[0] == three[0]
     assert all(torch.equal(gradient, three[1][name]) for name, gradient in one[1].items())
 

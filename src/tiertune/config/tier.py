@@ -60,6 +60,9 @@ class Training(Section):
     fast_path: bool = Field(
         True, description="False computes each step plainly, in padded batches of `batch_size`, to compare."
     )
+    batching: Literal["auto", "packed", "padded", "per_example"] = Field(
+        "auto", description="How a step's examples share passes. `auto` packs on a GPU, if none leaks."
+    )
     gpus: int = Field(1, ge=1, description="Ranks on each node: one per GPU, or processes on a CPU.")
     nodes: int = Field(1, ge=1, description="Machines that train together.")
     sharding: Literal["ddp", "fsdp"] = Field(
@@ -103,7 +106,7 @@ class Tier(Training, Tokens):
     continue_finished: bool = Field(
         False, description="When only `num_epochs` was raised, go on from the finished run."
     )
-    save_steps: int = Field(500, ge=1, description="Steps between checkpoints.")
+    save_steps: int = Field(500, ge=1, description="Steps between checkpoints, or 30 minutes if sooner.")
     keep_checkpoints: int = Field(3, ge=1, description="How many of the newest checkpoints stay on disk.")
     threads: int | None = Field(None, ge=1, description="CPU threads. Null is all that the process may use.")
     gradient_checkpointing: bool | None = Field(
@@ -122,6 +125,8 @@ class Tier(Training, Tokens):
             raise ValueError("`sharding: fsdp` needs `method: full`, `optimizer: adamw` and several ranks.")
         if self.backend == "unsloth" and (self.task != "chat" or self.method not in ("qlora", "lora")):
             raise ValueError("`backend: unsloth` trains `task: chat` with qlora or lora. Use `transformers`.")
+        if self.batching == "packed" and (self.task, self.fast_path, self.sharding) != ("chat", True, "ddp"):
+            raise ValueError("`batching: packed` needs `task: chat`, `fast_path: true` and `sharding: ddp`.")
         if self.continue_finished and self.method == "adalora":
             raise ValueError("AdaLoRA has spent its rank budget when it ends. Remove `continue_finished`.")
         if self.adalora_initial_r is not None and self.adalora_initial_r < self.lora_r:

@@ -1,23 +1,47 @@
-"""How examples are grouped and laid out for one pass through a model."""
+"""How examples are grouped and laid out for one pass through a model.
+
+All of it is worked out on the host, so that a pass never waits for the device.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from tiertune.examples import IGNORED, Example
 
 
 @dataclass(frozen=True)
+class Boundaries:
+    """Where the examples of a packed row start and end."""
+
+    lengths: list[int]
+    positions: Tensor
+    """Each token's position in its own example."""
+    offsets: Tensor
+    """Each example's start, and the end of the last."""
+    offsets_on_host: Tensor
+
+    @classmethod
+    def of(cls, lengths: list[int], device: torch.device) -> Self:
+        positions = np.concatenate([np.arange(length) for length in lengths])
+        offsets = np.cumsum([0, *lengths], dtype=np.int32)
+        return cls(lengths, _on(device, positions), _on(device, offsets), torch.from_numpy(offsets))
+
+
+@dataclass(frozen=True)
 class Batch:
-    """The model's arguments, and for each of its output positions the token to predict and its weight."""
+    """The model's arguments, and the outputs that are trained, with each one's target and weight."""
 
     inputs: dict[str, Any]
+    spans: list[slice]
+    """Each example's place among the input tokens, counted across the rows."""
+    trained: Tensor
+    """Places among the outputs, counted across the rows."""
     targets: Tensor
     weights: Tensor
 
@@ -38,40 +62,58 @@ def under_budget(lengths: Sequence[int], token_budget: int, *, packed: bool) -> 
     return groups
 
 
-def padded(examples: Sequence[Example], pad_token_id: int, device: torch.device, *, causal: bool) -> Batch:
-    def rows(arrays: Sequence[NDArray[Any]], fill: int) -> Tensor:
-        return pad_sequence([torch.from_numpy(array) for array in arrays], True, fill).to(device)
+def padded(examples: Sequence[Example], pad_token_id: int, device: torch.device, task: str) -> Batch:
+    def rows(arrays: Sequence[NDArray[Any]], fill: int) -> NDArray[Any]:
+        width = max(map(len, arrays))
+        return np.stack([np.pad(array, (0, width - len(array)), constant_values=fill) for array in arrays])
 
+    tokens = rows([example.input_ids for example in examples], pad_token_id)
+    labels = rows([example.labels for example in examples], IGNORED)
     inputs = {
-        "input_ids": rows([example.input_ids for example in examples], pad_token_id).long(),
-        "attention_mask": rows([np.ones_like(example.input_ids) for example in examples], 0).long(),
+        "input_ids": _on(device, tokens).long(),
+        "attention_mask": _on(device, rows([np.ones_like(each.input_ids) for each in examples], 0)).long(),
     }
-    targets = rows([example.labels for example in examples], IGNORED).long()
-    weights = rows([example.weights for example in examples], 0)
-    return _predicting_next(inputs, targets, weights) if causal else Batch(inputs, targets, weights)
+    if task == "seq2seq":
+        inputs["labels"] = _on(device, labels).long()
+    starts = range(0, tokens.size, tokens.shape[1])
+    return _batch(examples, inputs, starts, labels.ravel(), device, causal=task == "chat")
 
 
 def packed(examples: Sequence[Example], device: torch.device) -> Batch:
-    """One row, with the boundaries given in each of the ways that some kernel reads them."""
-
-    def row(arrays: Sequence[NDArray[Any]]) -> Tensor:
-        return torch.from_numpy(np.concatenate(arrays))[None].to(device)
-
+    """One row. Our layers read `boundaries`, and other libraries' kernels the two arguments after it."""
     lengths = [len(example.input_ids) for example in examples]
-    boundaries = torch.tensor(np.cumsum([0, *lengths]), dtype=torch.int32, device=device)
+    boundaries = Boundaries.of(lengths, device)
     inputs = {
-        "input_ids": row([example.input_ids for example in examples]).long(),
-        "position_ids": row([np.arange(length) for length in lengths]),
-        "seq_idx": row([np.full(length, number, np.int32) for number, length in enumerate(lengths)]),
-        "cu_seq_lens_q": boundaries,
-        "cu_seq_lens_k": boundaries,
-        "max_length_q": max(lengths),
-        "max_length_k": max(lengths),
+        "input_ids": _on(device, np.concatenate([example.input_ids for example in examples]))[None].long(),
+        "position_ids": boundaries.positions[None],
+        "boundaries": boundaries,
+        "seq_idx": _on(device, np.repeat(np.arange(len(lengths), dtype=np.int32), lengths))[None],
+        "cu_seq_lens_q": boundaries.offsets,
     }
-    targets = row([example.labels for example in examples]).long()
-    return _predicting_next(inputs, targets, row([example.weights for example in examples]))
+    labels = np.concatenate([example.labels for example in examples])
+    return _batch(examples, inputs, boundaries.offsets_on_host.tolist(), labels, device, causal=True)
 
 
-def _predicting_next(inputs: dict[str, Any], labels: Tensor, weights: Tensor) -> Batch:
-    # Every example's first label is IGNORED, so what rolls over a boundary or the end is not trained on.
-    return Batch(inputs | {"use_cache": False}, labels.roll(-1, 1), weights.roll(-1, 1))
+def _batch(
+    examples: Sequence[Example],
+    inputs: dict[str, Any],
+    starts: Sequence[int],
+    labels: NDArray[np.int32],
+    device: torch.device,
+    *,
+    causal: bool,
+) -> Batch:
+    """A causal model predicts each token from the place before it. No example's first token is trained."""
+    trained = np.flatnonzero(labels != IGNORED)
+    weights = np.concatenate([example.weights[example.labels != IGNORED] for example in examples])
+    return Batch(
+        inputs | {"use_cache": False} if causal else inputs,
+        [slice(start, start + len(each.input_ids)) for start, each in zip(starts, examples, strict=False)],
+        _on(device, trained - 1 if causal else trained),
+        _on(device, labels[trained]).long(),
+        _on(device, weights),
+    )
+
+
+def _on(device: torch.device, array: NDArray[Any]) -> Tensor:
+    return torch.from_numpy(array).to(device, non_blocking=True)

@@ -15,6 +15,7 @@ import torch
 from tiertune.chain.environment import describe_hardware, usable_cores
 from tiertune.config import Tier
 from tiertune.errors import UserError
+from tiertune.modeling.cards import unusable_card
 
 Backend = Literal["unsloth", "transformers"]
 Precision = Literal["bf16", "fp32"]
@@ -56,7 +57,12 @@ class Runtime:
 
     @property
     def memory_bytes(self) -> int:
-        """All of it, not what is free, so that a resumed run makes the choices that it made before."""
+        """All of it, not what is free, so that a resumed run makes the choices that it made before.
+
+        `reproduce` sets the variable, to make those of the recorded machine.
+        """
+        if recorded := os.environ.get("TIERTUNE_MEMORY_BYTES"):
+            return int(recorded)
         return torch.cuda.get_device_properties(self.device).total_memory if self.on_gpu else _host_memory()
 
     def autocast(self) -> AbstractContextManager[object]:
@@ -68,6 +74,11 @@ def choose_runtime(tier: Tier, model_type: str | None = None) -> Runtime:
     for name, value in _REPEATABLE.items():
         os.environ.setdefault(name, value)
     on_gpu = torch.cuda.is_available()
+    if not on_gpu:
+        if tier.resources.gres and (obstacle := unusable_card()):
+            raise UserError(f"{obstacle} To run on the CPU instead, set CUDA_VISIBLE_DEVICES=-1.")
+        # Wherever Triton is installed, transformers would hand fla the CPU's tensors.
+        sys.modules.setdefault("fla", None)  # type: ignore[arg-type]
     device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0))) if on_gpu else torch.device("cpu")
     precision = _precision(tier, on_gpu)
     backend: Backend = "transformers"

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from transformers import GenerationConfig
 
+from tiertune.errors import UserError
 from tiertune.examples import Encoding
 from tiertune.modeling.architecture import Model, unwrapped
 
@@ -95,9 +96,19 @@ def _complete(
     output = model.generate(
         input_ids=input_ids.to(model.device),
         attention_mask=attention_mask.to(model.device),
+        logits_processor=[_refuse_unless_finite],
         streamer=streamer,
     )
     return [_until_stop(new, encoding) for new in output[:, 1 if has_encoder else width :].tolist()]
+
+
+def _refuse_unless_finite(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+    """The search would take NaN for the likeliest token, and answer with it. Minus infinity only bars one."""
+    if not logits.amax(-1).isfinite().all():
+        raise UserError(
+            "The model's logits are not finite, so it has no answer. Try `precision: fp32`, or train again."
+        )
+    return logits
 
 
 def _until_stop(token_ids: list[int], encoding: Encoding) -> Completion:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from tiertune.modeling import batches
 from tiertune.modeling.architecture import Model, text_model, unwrapped
 from tiertune.modeling.device import Runtime
 from tiertune.modeling.head import head_loss
+from tiertune.modeling.routing import RouterLoss
 from tiertune.modeling.workers import in_order, safe_workers
 
 _SCORING_TOKEN_BUDGET = 8192
@@ -47,11 +49,7 @@ class Loss:
     def __call__(self, examples: Sequence[Example], past: Cache | None = None) -> tuple[Tensor, list[Score]]:
         """The weighted sum to differentiate, and each example's score. `past` comes before the examples."""
         total, losses, correct = self.per_token(examples, past)
-        counts = [example.trained_tokens for example in examples]
-        parts = zip(
-            torch.split(losses.cpu().double(), counts), torch.split(correct.cpu(), counts), strict=True
-        )
-        return total, [Score(float(loss.sum()), len(loss), int(right.sum())) for loss, right in parts]
+        return total, scores_of(examples, losses, correct)
 
     def per_token(
         self, examples: Sequence[Example], past: Cache | None = None
@@ -61,45 +59,47 @@ class Loss:
         if self.packed:
             batch = batches.packed(examples, device)
         else:
-            batch = batches.padded(examples, self.encoding.pad_token_id, device, causal=task == "chat")
-        trained = batch.targets != IGNORED
-        targets, weights, inputs = batch.targets[trained], batch.weights[trained], dict(batch.inputs)
+            batch = batches.padded(examples, self.encoding.pad_token_id, device, task)
+        inputs, router = dict(batch.inputs), self.router_loss if model.training else None
         if past is not None:
             inputs |= {"past_key_values": past, "use_cache": True, "attention_mask": None}
+        if router:
+            inputs["output_router_logits"] = True
+        if task == "seq2seq":
+            decoder_ids = model.prepare_decoder_input_ids_from_labels(labels=inputs.pop("labels"))
+            inputs |= {"decoder_input_ids": decoder_ids, "use_cache": False}
         with self.runtime.autocast():
             if self.fused_head:
                 # No token looks ahead to its padding, and without a mask attention takes its fastest kernel.
                 inputs.pop("attention_mask", None)
-                hidden = text_model(model)[1](**inputs)[0]
-                return head_loss(model.get_output_embeddings(), hidden[trained], targets, weights)
-            if task == "seq2seq":
-                decoder_ids = model.prepare_decoder_input_ids_from_labels(labels=batch.targets)
-                inputs |= {"decoder_input_ids": decoder_ids, "use_cache": False}
-            logits = model(**inputs).logits
-        logits = logits.view(*trained.shape, -1)[trained].float()
-        losses = nn.functional.cross_entropy(logits, targets, reduction="none")
-        return (losses * weights).sum(), losses.detach(), logits.argmax(1) == targets
+                outputs = text_model(model)[1](**inputs)
+                hidden = outputs[0].flatten(0, 1).index_select(0, batch.trained)
+                total, losses, correct = head_loss(
+                    model.get_output_embeddings(), hidden, batch.targets, batch.weights
+                )
+            else:
+                outputs = model(**inputs)
+                logits = outputs.logits.flatten(0, -2).index_select(0, batch.trained).float()
+                losses = nn.functional.cross_entropy(logits, batch.targets, reduction="none")
+                total, correct = (losses * batch.weights).sum(), logits.argmax(1) == batch.targets
+        if router and outputs.router_logits:
+            for example, span in zip(examples, batch.spans, strict=True):
+                total = total + example.trained_tokens * router(outputs.router_logits, span)
+        return total, losses.detach(), correct
+
+    @cached_property
+    def router_loss(self) -> RouterLoss | None:
+        return RouterLoss.of(self.model) if self.encoding.task == "chat" else None
 
     def with_fused_head(self) -> "Loss":
         """Take that shortcut if it gives this model's own losses. One that caps or scales logits does not."""
         head = unwrapped(self.model).get_output_embeddings()
+        # PEFT wraps a head whose rows for some tokens are trained, and its `weight` then holds those.
+        head = getattr(head, "original_module", head)
         if self.encoding.task != "chat" or type(head) is not nn.Linear or head.bias is not None:
             return self
         fused = replace(self, fused_head=True)
         return fused if self.agree(fused.probe(1, 2), self.probe(1, 2)) else self
-
-    def with_packing(self) -> "Loss":
-        """Take that shortcut if, on this model and device, an example is blind to its neighbour."""
-        if self.encoding.task != "chat":
-            return self
-        packed = replace(self, packed=True)
-        alone = self.probe(2)
-        try:
-            after_one, after_another = (packed.probe(first, 2)[-len(alone) :] for first in (1, 3))
-        except TypeError:
-            return self  # The model takes no boundaries.
-        # Equal shapes round alike, so even in bf16 the least difference between the two is a leak.
-        return packed if torch.equal(after_one, after_another) and self.agree(after_one, alone) else self
 
     @torch.no_grad()
     def is_random(self) -> bool:
@@ -125,6 +125,13 @@ class Loss:
     def agree(self, ours: Tensor, plain: Tensor) -> bool:
         tolerance = 1e-2 if self.runtime.precision == "bf16" else 1e-5
         return bool((ours - plain).norm() <= tolerance * plain.norm())
+
+
+def scores_of(examples: Sequence[Example], losses: Tensor, correct: Tensor) -> list[Score]:
+    """From what `Loss.per_token` gave. This waits for the device."""
+    counts = [example.trained_tokens for example in examples]
+    parts = zip(torch.split(losses.cpu().double(), counts), torch.split(correct.cpu(), counts), strict=True)
+    return [Score(float(loss.sum()), len(loss), int(right.sum())) for loss, right in parts]
 
 
 def score(model: Model, examples: Sequence[Example], runtime: Runtime, encoding: Encoding) -> list[Score]:

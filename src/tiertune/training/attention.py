@@ -1,103 +1,63 @@
-"""Causal attention for short examples on a CPU, which skips the half that the mask would hide.
+"""Which attention a step uses. In a packed row it runs on each example alone, and needs no mask."""
 
-torch's CPU kernel works in blocks of 512 keys, so for a short example it computes the whole square, and
-then again for the gradient. Where there are more keys than queries, the queries are the last tokens.
-"""
-
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import causal_mask_function, sdpa_mask
 
-from tiertune.modeling.architecture import text_model
-from tiertune.modeling.losses import Loss
-
-_NAME = "causal_blocks"
-_BLOCK_TOKENS = 64
-# The probabilities are kept for the gradient, and grow with the square of the length.
-_LONGEST_TOKENS = 1024
+from tiertune.modeling.architecture import Model, text_model
+from tiertune.modeling.batches import Boundaries
+from tiertune.training import causal_blocks
 
 
-def use_causal_blocks(loss: Loss) -> None:
-    """Only if the losses stay. Falcon takes a name that it does not know for attention without a mask."""
-    config: Any = text_model(loss.model)[1].config
-    if config._attn_implementation == "sdpa":
-        AttentionInterface.register(_NAME, _attend)
-        AttentionMaskInterface.register(_NAME, _mask)
-        plain = loss.probe(1)
-        config._attn_implementation = _NAME
-        if not loss.agree(loss.probe(1), plain):
-            config._attn_implementation = "sdpa"
+def attention_of(model: Model) -> str:
+    name: str = _config(model)._attn_implementation
+    return name
 
 
-def _mask(**options: Any) -> Tensor | None:
-    """None for the plain causal mask, which transformers would spell out after earlier keys."""
-    plain = options.get("mask_function") is causal_mask_function and options.get("attention_mask") is None
-    return None if plain and options.get("allow_is_causal_skip", True) else sdpa_mask(**options)
+def sees_whole_examples(model: Model, longest: int) -> bool:
+    """Whether causal attention over an example needs no mask. A window shorter than the example does."""
+    windows = (getattr(_config(model), name, None) for name in ("sliding_window", "attention_chunk_size"))
+    return attention_of(model) != "eager" and all(not window or window >= longest for window in windows)
 
 
-def _attend(
+def use_attention(model: Model, own: str, *, per_example: bool, in_blocks: bool) -> None:
+    """`own` is what the model was loaded with."""
+    name = "causal_blocks" if in_blocks else own
+    if per_example:
+        name = "per_example_blocks" if in_blocks else "per_example"
+    if name != attention_of(model):
+        _config(model)._attn_implementation = name
+
+
+def _config(model: Model) -> Any:
+    return text_model(model)[1].config
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _per_example(
+    attend: Callable[..., Any],
     module: nn.Module,
     query: Tensor,
     key: Tensor,
     value: Tensor,
     attention_mask: Tensor | None,
+    *,
+    boundaries: Boundaries,
     **options: Any,
-) -> Any:
-    if attention_mask is not None or not options.get("is_causal", getattr(module, "is_causal", True)):
-        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
-    batch, heads, length, width = query.shape
-    plain = not options.get("dropout") and options.get("position_bias") is None
-    if not (plain and batch == 1 and key.shape[2] <= _LONGEST_TOKENS):
-        # torch's kernel takes the queries for the first tokens, so blank ones stand in for those.
-        query = nn.functional.pad(query, (0, 0, key.shape[2] - length, 0))
-        return sdpa_attention_forward(module, query, key, value, None, **options)[0][:, -length:], None
-
-    # The heads that share a key head become further rows of one product, token by token.
-    queries = query.reshape(key.shape[1], -1, length, width).transpose(1, 2).contiguous()
-    scale = options.get("scaling") or width**-0.5
-    attended = _Blocks.apply(queries, key.squeeze(0) * scale, value.squeeze(0))  # type: ignore[no-untyped-call]
-    return attended.transpose(0, 1).reshape(1, length, heads, -1), None
+) -> tuple[Tensor, None]:
+    if attention_mask is not None:
+        raise ValueError("This model makes a mask of its own.")
+    examples = zip(*(torch.split(each, boundaries.lengths, 2) for each in (query, key, value)), strict=True)
+    return torch.cat([attend(module, *example, None, **options)[0] for example in examples], 1), None
 
 
-class _Blocks(torch.autograd.Function):
-    """Queries are (key head, token, head that shares it, width); keys and values lack the third."""
-
-    @staticmethod
-    def forward(ctx: Any, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        future = torch.full((_BLOCK_TOKENS, _BLOCK_TOKENS), -torch.inf).triu(1)
-        future = future.repeat_interleave(queries.shape[2], dim=0)
-        attended, probabilities = [], []
-        for block, seen in _blocks(queries, keys.shape[1]):
-            scores, tokens = block @ keys[:, :seen].mT, block.shape[1] // queries.shape[2]
-            scores[..., -tokens:] += future[: block.shape[1], :tokens]
-            probabilities.append(torch.softmax(scores, -1, out=scores))
-            attended.append(scores @ values[:, :seen])
-        ctx.save_for_backward(queries, keys, values, *probabilities)
-        return torch.cat(attended, dim=1).view(*queries.shape[:3], -1)
-
-    @staticmethod
-    def backward(ctx: Any, *to_outputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        queries, keys, values, *probabilities = ctx.saved_tensors
-        to_queries, to_keys, to_values = [], torch.zeros_like(keys), torch.zeros_like(values)
-        for (block, seen), (to_block, _), weights in zip(
-            _blocks(queries, keys.shape[1]), _blocks(to_outputs[0], keys.shape[1]), probabilities, strict=True
-        ):
-            to_weights = to_block @ values[:, :seen].mT
-            to_scores = torch._softmax_backward_data(to_weights, weights, -1, weights.dtype)
-            to_queries.append(to_scores @ keys[:, :seen])
-            to_keys[:, :seen].baddbmm_(to_scores.mT, block)
-            to_values[:, :seen].baddbmm_(weights.mT, to_block)
-        return torch.cat(to_queries, dim=1).view_as(queries), to_keys, to_values
-
-
-def _blocks(rows: Tensor, keys: int) -> Iterator[tuple[Tensor, int]]:
-    """Each block of tokens as a matrix for each key head, and how many keys its last token sees."""
-    seen = keys - rows.shape[1]
-    for block in torch.split(rows, _BLOCK_TOKENS, dim=1):
-        seen += block.shape[1]
-        yield block.flatten(1, 2), seen
+AttentionInterface.register("causal_blocks", causal_blocks.attend)
+AttentionMaskInterface.register("causal_blocks", causal_blocks.mask)
+# transformers makes no mask for a name that has no function for one.
+AttentionInterface.register("per_example", partial(_per_example, sdpa_attention_forward))
+AttentionInterface.register("per_example_blocks", partial(_per_example, causal_blocks.attend))

@@ -5,7 +5,7 @@ import logging
 import torch
 
 from tiertune.errors import UserError
-from tiertune.examples import Encoding, Examples
+from tiertune.examples import Encoding, Examples, untrained_tokens
 from tiertune.modeling.architecture import Model, skeleton, text_model
 from tiertune.modeling.device import Runtime, choose_runtime
 from tiertune.modeling.loading import load_base
@@ -16,6 +16,7 @@ from tiertune.training.checkpoints import Checkpoint, Checkpoints
 from tiertune.training.loop import train_to_the_end
 from tiertune.training.memory import Allowance, Footprint
 from tiertune.training.methods import method_for
+from tiertune.training.opening_check import check_shortcuts
 from tiertune.training.outputs import LAST_CHECKPOINT, write_outputs
 from tiertune.training.preflight import check_tier, refuse
 from tiertune.training.ranks import Ranks
@@ -23,8 +24,8 @@ from tiertune.training.run import Run
 from tiertune.training.schedule import Schedule
 from tiertune.training.step import enable_checkpointing
 from tiertune.training.stopping import stop_requests
-from tiertune.training.strategy import choose_stepper, describe
-from tiertune.training.unsloth_backend import load_with_unsloth
+from tiertune.training.strategy import Strategy, describe
+from tiertune.training.unsloth_backend import forget_earlier_passes, load_with_unsloth
 
 log = logging.getLogger(__name__)
 
@@ -68,11 +69,18 @@ def _prepare(assignment: Assignment, shapes: Model, runtime: Runtime, ranks: Ran
     torch.set_num_threads(runtime.threads)
     if runtime.on_gpu:
         torch.use_deterministic_algorithms(True, warn_only=True)
+        # That mode would also fill every new tensor, which no kernel here reads before writing.
+        torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     allowance = Allowance.choose(Footprint.of(shapes, tier, runtime), tier, runtime, longest)
     model = _load(assignment, shapes, runtime, encoding, allowance, schedule.steps)
     if ranks.sharded:
         ranks.shard(model, runtime)
-    stepper, batching = choose_stepper(Loss(model, encoding, runtime), tier, allowance, ranks)
+    strategy = Strategy(Loss(model, encoding, runtime), tier, allowance, ranks)
+    method = method_for(model, tier, assignment.seed)
+    with method.as_in_a_step():
+        stepper, check = check_shortcuts(strategy, [examples[position] for position in schedule.positions(1)])
+    if runtime.unsloth_kernels:
+        forget_earlier_passes()
     if stepper.workers:
         # The update too then runs on one thread, and its sums do not depend on how many there are.
         torch.set_num_threads(1)
@@ -81,14 +89,17 @@ def _prepare(assignment: Assignment, shapes: Model, runtime: Runtime, ranks: Ran
         f"{assignment.name}  {tier.model}, {tier.method}, {runtime.precision}, {runtime.backend} on "
         f"{runtime.device_name}: {len(examples):,} examples in {schedule.steps:,} steps"
     )
-    choices = describe(stepper, tier, batching).items()
+    choices = describe(stepper, tier).items()
     log.info(
         "%s  %s",
         assignment.name,
         "; ".join(f"{name}: {value}" for name, value in choices if value is not None),
     )
-    method = method_for(model, tier, assignment.seed)
-    return Run(assignment, examples, held_out, schedule, stepper, batching, method, checkpoints, last)
+    log.info(
+        f"{assignment.name}  opening check: the gradient is {check.gradient_error:g} off the plain one, "
+        f"and {check.tolerance:g} is allowed"
+    )
+    return Run(assignment, examples, held_out, schedule, stepper, check, method, checkpoints, last)
 
 
 def _load(
@@ -106,7 +117,9 @@ def _load(
     else:
         model = load_base(assignment.model_folder, tier, runtime, encoding, seed=assignment.seed)
         if tier.has_adapter:
-            model = adapters.attach(model, tier, targets, assignment.seed, steps)
+            model = adapters.attach(
+                model, tier, targets, assignment.seed, steps, untrained_tokens(assignment.tokens)
+            )
         elif text_model(model)[1] is not model.base_model:
             # Text never reaches a vision tower, and weight decay must not either.
             model.base_model.requires_grad_(False)

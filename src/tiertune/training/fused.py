@@ -8,10 +8,12 @@ from torch import Tensor, nn
 from tiertune.modeling.architecture import Model
 
 
-def fuse(model: Model) -> None:
+def fuse(model: Model, on: bool) -> None:
     for module in model.modules():
+        if getattr(vars(module).get("forward"), "func", None) is _lora:
+            del module.forward
         plain = type(module) is lora.Linear and type(module.base_layer) is nn.Linear
-        if plain and isinstance(module.lora_dropout["default"], nn.Identity):
+        if on and plain and isinstance(module.lora_dropout["default"], nn.Identity):
             module.forward = partial(_lora, module)
 
 

@@ -16,9 +16,13 @@ class History:
     peak_memory_bytes: int = 0
     format_version: int = 1
 
-    @property
-    def evaluations(self) -> list[Json]:
-        return [row for row in self.metrics if "eval_loss" in row]
+    def __post_init__(self) -> None:
+        self.evaluations = [row for row in self.metrics if "eval_loss" in row]
+
+    def add(self, row: Json) -> None:
+        self.metrics.append(row)
+        if "eval_loss" in row:
+            self.evaluations.append(row)
 
     @property
     def best_step(self) -> int | None:
@@ -26,8 +30,8 @@ class History:
         return min(self.evaluations, key=lambda row: row["eval_loss"])["step"] if self.evaluations else None
 
     def has_stalled(self, patience: int | None) -> bool:
-        since_best = [row for row in self.evaluations if row["step"] > (self.best_step or 0)]
-        return patience is not None and len(since_best) >= patience
+        best = self.best_step or 0
+        return patience is not None and sum(row["step"] > best for row in self.evaluations) >= patience
 
     def note_strategy(self, strategy: Json, step: int) -> None:
         if not self.strategies or self.strategies[-1] | strategy != self.strategies[-1]:

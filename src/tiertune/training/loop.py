@@ -1,134 +1,68 @@
-"""TRL's trainer, or transformers' for the other tasks, around our step.
+"""The training loop: gradients, clipping, the update, then the record."""
 
-It keeps the optimizer, the schedule, clipping and the trackers. One of its batches is one of our steps.
-"""
-
+from collections.abc import Callable
+from contextlib import nullcontext
+from importlib import import_module
 from typing import Any
 
-import torch
-from bitsandbytes.optim import AdamW8bit, PagedAdamW8bit
-from datasets import Dataset
-from transformers import (
-    Adafactor,
-    AutoTokenizer,
-    PrinterCallback,
-    Trainer,
-    TrainerCallback,
-    TrainingArguments,
-)
-from trl import SFTConfig, SFTTrainer
+from torch import nn
+from torch.optim import Optimizer
+from transformers.optimization import get_scheduler
+from transformers.trainer_pt_utils import get_parameter_names
 
 from tiertune.training.run import Run
-from tiertune.training.trackers import direct_trackers
+from tiertune.training.trackers import open_trackers
 
-# Given as classes, since Unsloth swaps an optimizer that is asked for by name.
-_OPTIMIZERS: dict[str, tuple[Any, dict[str, Any]]] = {
-    "adamw": (torch.optim.AdamW, {"fused": True}),
-    "adamw_8bit": (AdamW8bit, {}),
-    "paged_adamw_8bit": (PagedAdamW8bit, {}),
-    "adafactor": (Adafactor, {"scale_parameter": False, "relative_step": False}),
-    "sgd": (torch.optim.SGD, {}),
+_OPTIMIZERS: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "adamw": ("torch.optim", "AdamW", {"fused": True}),
+    "adamw_8bit": ("bitsandbytes.optim", "AdamW8bit", {}),
+    "paged_adamw_8bit": ("bitsandbytes.optim", "PagedAdamW8bit", {}),
+    "adafactor": (
+        "transformers.optimization",
+        "Adafactor",
+        {"scale_parameter": False, "relative_step": False},
+    ),
+    "sgd": ("torch.optim", "SGD", {}),
 }
+# As transformers' Trainer has them. A stored optimizer state is laid out by these two groups.
+_NOT_DECAYED = [r"bias", r"layernorm", r"rmsnorm", r"(?:^|\.)norm(?:$|\.)", r"_norm(?:$|\.)"]
 
 
 def train_to_the_end(run: Run) -> None:
-    tier, model = run.assignment.tier, run.stepper.loss.model
-    optimizer, options = _OPTIMIZERS[tier.optimizer]
-    given = {"model": model, "optimizer_cls_and_kwargs": (optimizer, options | {"lr": tier.learning_rate})}
-    direct_trackers(run.assignment)
-    # The step sums gradients over the ranks itself, so accelerate must not wrap the model to average them.
-    model._is_accelerate_prepared = True
-
-    weights = {name: parameter.data for name, parameter in run.parameters.items()}
-    if tier.task == "chat":
-        arguments = SFTConfig(
-            **_arguments(run), loss_type="nll", max_length=None, dataset_kwargs={"skip_prepare_dataset": True}
-        )
-        tokenizer = AutoTokenizer.from_pretrained(
-            run.assignment.tokens / "tokenizer", trust_remote_code=tier.trust_remote_code
-        )
-        # It insists on a dataset, which the step then makes no use of.
-        unused = Dataset.from_dict({"input_ids": [[0]], "labels": [[0]]})
-        trainer = _ChatTrainer(args=arguments, processing_class=tokenizer, train_dataset=unused, **given)
-    else:
-        trainer = _TaskTrainer(args=TrainingArguments(**_arguments(run)), **given)
-    if tier.has_adapter:
-        # TRL rounds the adapter of a quantized model to bf16.
-        for name, parameter in run.parameters.items():
-            parameter.data = weights[name]
-
-    trainer.run = run
-    trainer.remove_callback(PrinterCallback)
-    trainer.add_callback(_Events(run, trainer))
-    trainer.train()
+    tier, optimizer = run.assignment.tier, _optimizer(run)
+    share_of_peak = _schedule(run, optimizer)
+    run.begin(optimizer)
+    with open_trackers(run.assignment) if run.stepper.ranks.is_first else nullcontext() as track:
+        while not run.is_finished:
+            # The rate is a function of the step, which also serves a run whose end has moved.
+            for group in optimizer.param_groups:
+                group["lr"] = tier.learning_rate * share_of_peak(run.history.step)
+            norm = run.compute_gradients(optimizer)
+            if tier.max_grad_norm:
+                nn.utils.clip_grads_with_norm_(run.parameters.values(), tier.max_grad_norm, norm)
+            optimizer.step()
+            run.note_update()
+            optimizer.zero_grad()
+            run.finish_step(optimizer, track)
 
 
-def _arguments(run: Run) -> dict[str, Any]:
-    tier, runtime = run.assignment.tier, run.stepper.loss.runtime
-    return {
-        "output_dir": str(run.assignment.scratch / "trainer"),
-        "run_name": run.assignment.name,
-        "report_to": list(tier.report_to) or "none",
-        "seed": run.assignment.seed,
-        "max_steps": run.schedule.steps,
-        "per_device_train_batch_size": 1,
-        "gradient_accumulation_steps": 1,
-        "learning_rate": tier.learning_rate,
-        "lr_scheduler_type": tier.scheduler.replace("constant", "constant_with_warmup"),
-        "warmup_steps": run.schedule.warmup_steps,
-        "weight_decay": tier.weight_decay,
-        "max_grad_norm": tier.max_grad_norm,
-        "use_cpu": not runtime.on_gpu,
-        "bf16": runtime.on_gpu and runtime.precision == "bf16",
-        "gradient_checkpointing": runtime.unsloth_kernels
-        and run.stepper.loss.model.is_gradient_checkpointing,
-        "logging_strategy": "no",
-        "save_strategy": "no",
-        "disable_tqdm": True,
-    }
+def _optimizer(run: Run) -> Optimizer:
+    tier = run.assignment.tier
+    decayed = set(get_parameter_names(run.stepper.loss.model, [nn.LayerNorm], _NOT_DECAYED))
+    groups = [
+        {
+            "params": [each for name, each in run.parameters.items() if (name in decayed) == decays],
+            "weight_decay": tier.weight_decay if decays else 0.0,
+        }
+        for decays in (True, False)
+    ]
+    module, name, options = _OPTIMIZERS[tier.optimizer]
+    optimizer: Optimizer = getattr(import_module(module), name)(groups, lr=tier.learning_rate, **options)
+    return optimizer
 
 
-class _OurStep:
-    run: Run
-    optimizer: Any
-
-    def get_train_dataloader(self) -> list[dict[str, Any]]:
-        return [{}] * (self.run.schedule.steps - self.run.history.step)
-
-    def training_step(self, *_: Any, **__: Any) -> torch.Tensor:
-        loss = self.run.compute_gradients(self.optimizer)
-        return torch.tensor(loss, device=self.run.stepper.loss.runtime.device)
-
-
-class _ChatTrainer(_OurStep, SFTTrainer):  # type: ignore[misc]
-    pass
-
-
-class _TaskTrainer(_OurStep, Trainer):  # type: ignore[misc]
-    pass
-
-
-class _Events(TrainerCallback):  # type: ignore[misc]
-    def __init__(self, run: Run, trainer: Any) -> None:
-        self._run, self._trainer = run, trainer
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        optimizer, scheduler, step = (
-            self._trainer.optimizer,
-            self._trainer.lr_scheduler,
-            self._run.history.step,
-        )
-        self._run.begin(optimizer)
-        # The rate is a function of the step. Working it out also serves a run whose end has moved.
-        state.global_step = scheduler.last_epoch = step
-        for group, factor in zip(optimizer.param_groups, scheduler.lr_lambdas, strict=True):
-            group["lr"] = args.learning_rate * factor(step)
-
-    def on_optimizer_step(self, *_: Any, **__: Any) -> None:
-        self._run.note_update()
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        for row in self._run.finish_step(self._trainer.optimizer):
-            state.epoch = row["epoch"]
-            self._trainer.log({name: value for name, value in row.items() if isinstance(value, float)})
-        control.should_training_stop = self._run.is_finished
+def _schedule(run: Run, optimizer: Optimizer) -> Callable[[int], float]:
+    name = run.assignment.tier.scheduler.replace("constant", "constant_with_warmup")
+    scheduler = get_scheduler(name, optimizer, run.schedule.warmup_steps, run.schedule.steps)
+    share_of_peak: Callable[[int], float] = scheduler.lr_lambdas[0]
+    return share_of_peak

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from tiertune.config import Tier
-from tiertune.modeling.architecture import Model, projections, text_layers
+from tiertune.modeling.architecture import Model, expert_weights, projections, text_layers
 from tiertune.modeling.device import Runtime
 from tiertune.modeling.nf4 import expansion_fits
 
@@ -35,10 +35,12 @@ class Footprint:
         size = runtime.dtype.itemsize
         weights, trained = 4.0 * total, total
         if tier.has_adapter:
-            weights, trained = size * total + 4 * tier.lora_r * widths, tier.lora_r * widths
+            in_experts = sum(len(stack) * sum(stack.shape[1:]) for stack in expert_weights(skeleton).values())
+            trained = tier.lora_r * (widths + in_experts)
+            weights = size * total + 4 * trained
         if tier.method == "lisa":
             trained = total - projected + projected * min(tier.lisa_layers, layers) // layers
-        expands = tier.fast_path and not runtime.unsloth_kernels and expansion_fits(projected, runtime)
+        expands = tier.fast_path and expansion_fits(projected, runtime)
         if tier.quantized and not expands:
             weights -= (size - _NF4_BYTES) * projected
         held = weights + trained * (4 + _OPTIMIZER_BYTES[tier.optimizer])

@@ -1,5 +1,7 @@
 """What AdaLoRA and LISA do around a step. The other methods do nothing."""
 
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -13,6 +15,10 @@ from tiertune.training.schedule import draw
 
 
 class Method:
+    def as_in_a_step(self) -> AbstractContextManager[None]:
+        """While it lasts, no more weights have gradients than in a step."""
+        return nullcontext()
+
     def before_step(self, step: int, optimizer: Optimizer) -> None:
         pass
 
@@ -37,6 +43,14 @@ class Lisa(Method):
         self._layers, self._tier, self._seed = list(text_layers(model).values()), tier, seed
         if tier.lisa_layers > len(self._layers):
             raise UserError(f"`lisa_layers` is {tier.lisa_layers}, and {tier.model} has {len(self._layers)}.")
+
+    @contextmanager
+    def as_in_a_step(self) -> Iterator[None]:
+        for number, layer in enumerate(self._layers):
+            layer.requires_grad_(number in self._active(1))
+        yield
+        for layer in self._layers:
+            layer.requires_grad_(True)
 
     def before_step(self, step: int, optimizer: Optimizer) -> None:
         active = self._active(step)

@@ -2,13 +2,16 @@
 
 import os
 import re
+from dataclasses import asdict
+from importlib.metadata import version
 from pathlib import Path
 
 from safetensors import SafetensorError
 
-from tiertune.chain.environment import package_versions
 from tiertune.files import Json, files_under, link_or_copy, write_json, write_jsonl
 from tiertune.modeling.architecture import Model
+from tiertune.modeling.kernels import kernels_in_use
+from tiertune.modeling.nf4 import describe_nf4
 from tiertune.training import adapters
 from tiertune.training.run import Run
 
@@ -32,7 +35,7 @@ def write_outputs(run: Run, shapes: Model, resumed_from_step: int) -> None:
     write_jsonl(out / "metrics.jsonl", history.metrics)
     write_jsonl(out / "timings.jsonl", history.timings)
     facts = {"format_version": 1, "train_samples": len(rows), "resumed_from_step": resumed_from_step}
-    write_json(out / "run.json", facts | _progress(run, best_step) | _means(run))
+    write_json(out / "run.json", facts | _progress(run, best_step) | _means(run, shapes))
 
 
 def _save_model(run: Run, shapes: Model, folder: Path) -> None:
@@ -44,8 +47,6 @@ def _save_model(run: Run, shapes: Model, folder: Path) -> None:
         if tier.has_adapter:
             adapters.save_adapter(model, shapes, tier, folder)
         else:
-            # The trainer turned the cache off, which would slow whoever generates from the model.
-            model.config.use_cache = getattr(shapes.config, "use_cache", True)
             model.save_pretrained(folder, state_dict=state)
     except SafetensorError as error:
         if code := re.search(r"os error (\d+)", str(error)):
@@ -84,25 +85,29 @@ def _progress(run: Run, best_step: int | None) -> Json:
     }
 
 
-def _means(run: Run) -> Json:
+def _means(run: Run, shapes: Model) -> Json:
     runtime, tier = run.stepper.loss.runtime, run.assignment.tier
+    kernels = kernels_in_use(run.stepper.loss.model)
     used = [
         *(["unsloth"] if runtime.backend == "unsloth" else []),
-        *(["trl"] if tier.task == "chat" else []),
         *(["peft"] if tier.has_adapter else []),
         *(["bitsandbytes"] if tier.quantized or "8bit" in tier.optimizer else []),
+        *(["fla-core"] if "fla" in kernels.values() else []),
         "transformers",
         "torch",
     ]
     return {
         "backend": runtime.backend,
         "precision": runtime.precision,
-        "quantization": "nf4, double-quantized" if tier.quantized else None,
+        "quantization": describe_nf4(shapes) if tier.quantized else None,
         "trainable_parameters": sum(parameter.numel() for parameter in run.parameters.values()),
         "ranks": run.stepper.ranks.count,
         "threads": runtime.threads,
+        "memory_bytes": runtime.memory_bytes,
+        "kernels": kernels,
+        "opening_check": asdict(run.opening_check),
         "strategies": run.history.strategies,
         "hardware": runtime.device_name if runtime.on_gpu else f"{runtime.device_name} (CPU)",
-        "framework": ", ".join(f"{name} {package_versions()[name]}" for name in used),
+        "framework": ", ".join(f"{name} {version(name)}" for name in used),
         "settings": tier.model_dump(mode="json"),
     }

@@ -31,10 +31,10 @@ class Prefix:
     stand_ins: Sequence[Tensor] = ()
 
     @classmethod
-    def of(cls, loss: Loss, examples: Sequence[Example]) -> Self:
+    def of(cls, loss: Loss, examples: Sequence[Example], *, always: bool = False) -> Self:
         """An empty one, unless sharing it pays."""
         length = shared_length(examples)
-        if length * (len(examples) - 1) < _LEAST_SAVED_TOKENS:
+        if length * (len(examples) - 1) < (1 if always else _LEAST_SAVED_TOKENS):
             return cls(loss)
         return cls.computed(loss, examples[0], length)
 

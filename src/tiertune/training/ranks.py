@@ -79,3 +79,8 @@ class Ranks:
         if self.count > 1:
             self.wait()
             dist.destroy_process_group()
+
+
+def local_shard(tensor: Tensor) -> Tensor:
+    """This rank's part of a tensor that FSDP has split."""
+    return tensor.to_local() if hasattr(tensor, "to_local") else tensor

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
@@ -20,11 +21,15 @@ from tiertune.training.assignment import Assignment
 from tiertune.training.checkpoints import Checkpoint, Checkpoints
 from tiertune.training.history import History
 from tiertune.training.methods import Method
+from tiertune.training.opening_check import OpeningCheck
+from tiertune.training.ranks import local_shard
 from tiertune.training.schedule import Schedule, draw
 from tiertune.training.step import Stepper
 from tiertune.training.strategy import describe
 
 log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_SAVES = 30 * 60
 
 
 @dataclass
@@ -34,7 +39,7 @@ class Run:
     held_out: Examples | None
     schedule: Schedule
     stepper: Stepper
-    batching: str
+    opening_check: OpeningCheck
     method: Method
     checkpoints: Checkpoints
     last: Checkpoint | None
@@ -62,7 +67,8 @@ class Run:
             self.method.restore(state["method"])
         self._clock = time.perf_counter()
 
-    def compute_gradients(self, optimizer: Optimizer) -> float:
+    def compute_gradients(self, optimizer: Optimizer) -> Tensor:
+        """Returns their norm."""
         step, self._step_started = self.history.step + 1, time.perf_counter()
         # Seeded per step, so that dropout after a resume needs no saved random state.
         torch.manual_seed(draw(self.assignment.seed, "step", step, self.stepper.ranks.rank))
@@ -71,7 +77,9 @@ class Run:
             [self.examples[position] for position in self.schedule.positions(step)]
         )
         self.method.add_penalty()
-        loss, norm = _mean(score), self._gradient_norm()
+        gradients = [each.grad for each in self.parameters.values() if each.grad is not None]
+        total_norm = torch.nn.utils.get_total_norm(gradients)
+        loss, norm = _mean(score), float(getattr(total_norm, "full_tensor", total_norm.detach)())
         self._refuse_unless_finite(step, loss=loss, gradient=norm)
         self._row = {
             "step": step,
@@ -82,39 +90,44 @@ class Run:
             "token_accuracy": score.correct_tokens / score.trained_tokens,
             "trained_tokens": score.trained_tokens,
         }
-        return loss
+        return total_norm
 
     def note_update(self) -> None:
         self._row |= self.method.after_update(self._row["step"])
 
-    def finish_step(self, optimizer: Optimizer) -> list[Json]:
-        """Record the step, then evaluate and save where due. Returns the new rows of metrics."""
+    def finish_step(self, optimizer: Optimizer, track: Callable[[Json], None] | None) -> None:
+        """Record the step, then evaluate and save where due."""
         history, tier, step = self.history, self.assignment.tier, self._row["step"]
         tokens = int(self.examples.lengths[self.schedule.positions(step)].sum())
         history.step = step
         history.timings.append(
             {"step": step, "seconds": time.perf_counter() - self._step_started, "tokens": tokens}
         )
-        history.note_strategy(describe(self.stepper, tier, self.batching), step)
+        history.note_strategy(
+            describe(self.stepper, tier) | {"turned_off": self.opening_check.turned_off}, step
+        )
         self._show_progress()
         rows = [self._row]
         if self.held_out and self.schedule.ends_epoch(step):
             rows.append(self._evaluate(self.held_out, step))
-        history.metrics += rows
+        for row in rows:
+            history.add(row)
+            if track:
+                track(row)
 
-        stop = any(self.stepper.ranks.gather(self.asked_to_stop))
+        overdue = time.perf_counter() - self._clock >= _SECONDS_BETWEEN_SAVES
+        stop, overdue = map(any, zip(*self.stepper.ranks.gather((self.asked_to_stop, overdue)), strict=True))
         is_best = tier.keep_best and history.best_step == step
-        if stop or is_best or self.is_finished or step % tier.save_steps == 0:
+        if stop or overdue or is_best or self.is_finished or step % tier.save_steps == 0:
             self._save(optimizer, is_best)
         if stop:
             raise UserError(f"Told to stop, and saved step {step}. The same command resumes from there.")
-        return rows
 
     @torch.no_grad()
     def load_parameters(self, checkpoint: Checkpoint, part: str) -> None:
         saved = checkpoint.load(part)
         for name, parameter in self.parameters.items():
-            _local(parameter).copy_(saved[name])
+            local_shard(parameter).copy_(saved[name])
 
     def _evaluate(self, held_out: Examples, step: int) -> Json:
         loss = _mean(self.stepper.score(list(held_out)))
@@ -128,7 +141,9 @@ class Run:
         peak = peak_memory_bytes(self.stepper.loss.runtime.on_gpu)
         history.peak_memory_bytes = max(history.peak_memory_bytes, peak)
         parts = {
-            "parameters": {name: _local(parameter.detach()) for name, parameter in self.parameters.items()},
+            "parameters": {
+                name: local_shard(parameter.detach()) for name, parameter in self.parameters.items()
+            },
             "state": {"optimizer": optimizer.state_dict(), "method": self.method.state()},
         }
         # Each checkpoint holds the best weights so far, and so needs no other to resume from.
@@ -147,11 +162,6 @@ class Run:
             f"loss {self._row['loss']:.4f}  {self.history.tokens_per_second():,.0f} tokens/s  {left} left"
         )
 
-    def _gradient_norm(self) -> float:
-        gradients = [each.grad for each in self.parameters.values() if each.grad is not None]
-        norm = torch.nn.utils.get_total_norm(gradients)
-        return float(norm.full_tensor() if hasattr(norm, "full_tensor") else norm)
-
     def _refuse_unless_finite(self, step: int, **values: float) -> None:
         for name, value in values.items():
             if not math.isfinite(value):
@@ -163,8 +173,3 @@ class Run:
 
 def _mean(score: Score) -> float:
     return score.loss_sum / score.trained_tokens
-
-
-def _local(tensor: Tensor) -> Tensor:
-    """This rank's shard of a tensor that FSDP has split."""
-    return tensor.to_local() if hasattr(tensor, "to_local") else tensor

@@ -7,6 +7,7 @@ changes only how that is computed.
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ from tiertune.errors import UserError
 from tiertune.examples import Example
 from tiertune.modeling.architecture import Model
 from tiertune.modeling.batches import under_budget
-from tiertune.modeling.losses import Loss, Score
+from tiertune.modeling.losses import Loss, Score, scores_of
 from tiertune.modeling.workers import in_order
 from tiertune.training.prefix import Prefix
 from tiertune.training.ranks import Ranks
@@ -27,7 +28,7 @@ log = logging.getLogger(__name__)
 class Stepper:
     """`workers` computes each example alone on a CPU thread, and with `shares_prefix` their common start
     once. Otherwise examples are batched: by `token_budget` if there is one, else `batch_size` at a time in
-    the order given.
+    the order given. One that `checks` takes its shortcuts even where they save nothing.
     """
 
     loss: Loss
@@ -36,6 +37,7 @@ class Stepper:
     workers: int | None = None
     shares_prefix: bool = False
     ranks: Ranks = field(default_factory=Ranks)
+    checks: bool = False
 
     def gradients(self, examples: Sequence[Example]) -> Score:
         """Leave the gradient of the mean loss in each trained parameter's `grad`."""
@@ -58,7 +60,8 @@ class Stepper:
 
         @torch.no_grad()
         def scored(group: list[Example]) -> Score:
-            return self._pass(group, examples[0])[1]
+            scores = self.loss(group or [examples[0]])[1]
+            return sum(scores, Score()) if group else Score()
 
         groups = self._groups(examples)
         scores = in_order(scored, groups, self.workers) if self.workers else map(scored, groups)
@@ -67,7 +70,9 @@ class Stepper:
     def _on_workers(
         self, examples: list[Example], parameters: list[Tensor], scale: float, workers: int
     ) -> Score:
-        prefix = Prefix.of(self.loss, examples) if self.shares_prefix else Prefix(self.loss)
+        prefix = (
+            Prefix.of(self.loss, examples, always=self.checks) if self.shares_prefix else Prefix(self.loss)
+        )
         inputs = [*parameters, *prefix.inputs]
 
         def differentiate(example: Example) -> tuple[Sequence[Tensor], Score]:
@@ -89,28 +94,32 @@ class Stepper:
 
     def _in_batches(self, examples: Sequence[Example], scale: float) -> Score:
         while True:
-            groups, score = self._groups(examples), Score()
+            groups = self._groups(examples)
             self.loss.model.zero_grad()
             try:
-                for group in groups:
-                    total, part = self._pass(group, examples[0])
-                    (total * scale).backward()  # type: ignore[no-untyped-call]
-                    score += part
-                return score
+                passes = [self._pass(group or [examples[0]], scale if group else 0.0) for group in groups]
+                # Read only now, so that the device never waits for the host between two passes.
+                scores = (
+                    scores_of(group, *found) for group, found in zip(groups, passes, strict=True) if group
+                )
+                return sum(chain.from_iterable(scores), Score())
             except torch.OutOfMemoryError:
                 pass  # Its traceback holds the failed pass's tensors until this block is left.
             self._use_less_memory(groups)
 
-    def _pass(self, group: list[Example], stand_in: Example) -> tuple[Tensor, Score]:
-        """An empty group is a pass that counts for nothing: sharded ranks must make their passes together."""
-        total, scores = self.loss(group or [stand_in])
-        return (total, sum(scores, Score())) if group else (total * 0, Score())
+    def _pass(self, group: list[Example], scale: float) -> tuple[Tensor, Tensor]:
+        total, losses, correct = self.loss.per_token(group)
+        (total * scale).backward()  # type: ignore[no-untyped-call]
+        return losses, correct
 
     def _groups(self, examples: Sequence[Example]) -> list[list[Example]]:
+        """An empty group is a pass that counts for nothing: sharded ranks must make their passes together."""
         if self.workers or self.token_budget:
             mine = self.ranks.share(sorted(examples, key=lambda example: -len(example.input_ids)))
             lengths = [len(example.input_ids) for example in mine]
             positions = under_budget(lengths, self.token_budget or 0, packed=self.loss.packed)
+            if self.checks and self.token_budget and mine:
+                positions = [list(range(len(mine)))]
             groups = [[mine[position] for position in group] for group in positions]
         else:
             mine, size = self.ranks.share(examples), self.batch_size
@@ -120,7 +129,7 @@ class Stepper:
 
     def _use_less_memory(self, groups: list[list[Example]]) -> None:
         model, shared = self.loss.model, [group for group in groups if len(group) > 1]
-        if self.ranks.sharded or (not shared and model.is_gradient_checkpointing):
+        if self.ranks.sharded or self.checks or (not shared and model.is_gradient_checkpointing):
             raise UserError(
                 "The device ran out of memory. Lower `max_seq_length`, set `gradient_checkpointing: true`, "
                 "or use more GPUs. The same command resumes from the last checkpoint."

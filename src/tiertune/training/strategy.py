@@ -1,63 +1,116 @@
-"""Chooses how steps are computed, from the hardware and from checks on the model itself."""
+"""The shortcuts that a step can take, which of them suit a model and its device, and turning them on."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from tiertune.config import Tier
 from tiertune.files import Json
 from tiertune.modeling.architecture import stretches_positions
+from tiertune.modeling.kernels import (
+    PLAIN,
+    fastest_kernels,
+    kernels_in_use,
+    linear_attention_layers,
+    use_kernels,
+)
 from tiertune.modeling.losses import Loss
 from tiertune.modeling.nf4 import is_expanded
-from tiertune.training.attention import use_causal_blocks
+from tiertune.training.attention import attention_of, sees_whole_examples, use_attention
 from tiertune.training.fused import fuse
 from tiertune.training.memory import Allowance
 from tiertune.training.prefix import can_share
 from tiertune.training.ranks import Ranks
 from tiertune.training.step import Stepper
 
-# Enough to keep a GPU busy. Beyond it, attention that masks rather than skips pays the square of the row.
-_PACK_TOKENS = 4096
+Shortcut = Literal[
+    "kernels", "fused_head", "fused_lora", "causal_blocks", "workers", "shared_prefix", "padded", "packed"
+]
+
+# Larger passes are no faster on a CPU.
 _CPU_BATCH_TOKENS = 2048
 
 
-def choose_stepper(loss: Loss, tier: Tier, allowance: Allowance, ranks: Ranks) -> tuple[Stepper, str]:
-    """The stepper, and how it batches and why, in words."""
-    runtime = loss.runtime
-    if not tier.fast_path:
-        return Stepper(
-            loss, tier.batch_size, ranks=ranks
-        ), f"padded batches of {tier.batch_size}, as configured"
-    budget = allowance.token_budget if runtime.on_gpu else min(allowance.token_budget, _CPU_BATCH_TOKENS)
-    if ranks.sharded:
-        return Stepper(
-            loss, token_budget=budget, ranks=ranks
-        ), "batches grouped by length, on a sharded model"
+@dataclass
+class Strategy:
+    """`loss` is the plain computation. Some shortcuts change its model, so only the last stepper is valid."""
 
-    loss = loss.with_fused_head()
-    in_cpu_fp32 = not runtime.on_gpu and runtime.precision == "fp32"
-    if in_cpu_fp32:
-        fuse(loss.model)
-        if loss.fused_head:
-            use_causal_blocks(loss)
-    # Threads share one random state, so dropout would depend on their timing.
-    if not runtime.on_gpu and not loss.is_random():
-        if stretches_positions(loss.model, tier.max_seq_length):
-            why = "an example's length changes the model's position encoding"
-            return Stepper(loss, workers=1, ranks=ranks), f"each example alone on one CPU worker, since {why}"
-        shares_prefix = in_cpu_fp32 and loss.fused_head and can_share(loss)
-        stepper = Stepper(loss, workers=allowance.workers, shares_prefix=shares_prefix, ranks=ranks)
-        return stepper, f"each example alone and unpadded, on {allowance.workers} CPU workers"
-    loss = loss.with_packing()
-    if loss.packed:
-        return Stepper(loss, token_budget=min(budget, _PACK_TOKENS), ranks=ranks), "packed examples"
-    why = "packed examples leak into each other here" if tier.task == "chat" else "only chat can be packed"
-    return Stepper(loss, token_budget=budget, ranks=ranks), f"batches grouped by length, since {why}"
+    loss: Loss
+    tier: Tier
+    allowance: Allowance
+    ranks: Ranks
+
+    def __post_init__(self) -> None:
+        self._attention = attention_of(self.loss.model)
+        use_kernels(self.loss.model, PLAIN)
+        self.shortcuts = self._suitable()
+        """Each comes after those that it needs."""
+        if "kernels" in self.shortcuts:
+            self._kernels = fastest_kernels(self.loss.model, self.loss.runtime, training=True)
+
+    def stepper(self, taken: Collection[Shortcut]) -> Stepper:
+        """With none taken it computes each example alone, by the model's own layers and logits."""
+        model, tier, packed = self.loss.model, self.tier, "packed" in taken
+        use_kernels(model, self._kernels if "kernels" in taken else PLAIN)
+        use_attention(model, self._attention, per_example=packed, in_blocks="causal_blocks" in taken)
+        fuse(model, "fused_lora" in taken)
+        stepper = Stepper(
+            replace(self.loss, fused_head="fused_head" in taken, packed=packed), ranks=self.ranks
+        )
+        if "workers" in taken:
+            workers = 1 if stretches_positions(model, tier.max_seq_length) else self.allowance.workers
+            return replace(stepper, workers=workers, shares_prefix="shared_prefix" in taken)
+        if not (packed or "padded" in taken):
+            return stepper
+        if not tier.fast_path:
+            return replace(stepper, batch_size=tier.batch_size)
+        budget, capped = self.allowance.token_budget, tier.batching == "auto" and not self.loss.runtime.on_gpu
+        return replace(stepper, token_budget=min(budget, _CPU_BATCH_TOKENS) if capped else budget)
+
+    def _suitable(self) -> list[Shortcut]:
+        loss, tier, runtime = self.loss, self.tier, self.loss.runtime
+        whole, in_cpu_fp32 = not self.ranks.sharded, not runtime.on_gpu and runtime.precision == "fp32"
+        shares_passes = tier.batching != "per_example"
+        if not tier.fast_path:
+            return ["padded"] if shares_passes else []
+        fused_head = whole and loss.with_fused_head().fused_head
+        # Threads share one random state, so dropout would depend on their timing.
+        workers = (
+            whole and not runtime.on_gpu and tier.batching in ("auto", "per_example") and not loss.is_random()
+        )
+        shares_prefix = workers and in_cpu_fp32 and fused_head and not loss.router_loss
+        shares_prefix = shares_prefix and not stretches_positions(loss.model, tier.max_seq_length)
+        packs = whole and tier.task == "chat" and sees_whole_examples(loss.model, tier.max_seq_length)
+        packs = packs and not stretches_positions(loss.model, tier.max_seq_length)
+        suits: dict[Shortcut, bool] = {
+            "kernels": bool(linear_attention_layers(loss.model)),
+            "fused_head": fused_head,
+            "fused_lora": whole and in_cpu_fp32 and tier.has_adapter,
+            "causal_blocks": in_cpu_fp32 and fused_head and self._attention == "sdpa",
+            "workers": workers,
+            "shared_prefix": shares_prefix and can_share(loss),
+            "padded": shares_passes and not workers,
+            "packed": packs and not workers and tier.batching in ("auto", "packed"),
+        }
+        return [shortcut for shortcut, suitable in suits.items() if suitable]
 
 
-def describe(stepper: Stepper, tier: Tier, batching: str) -> Json:
+def describe(stepper: Stepper, tier: Tier) -> Json:
     model = stepper.loss.model
     return {
-        "batching": batching,
+        "batching": _batching(stepper),
         "token_budget": stepper.token_budget,
         "fused_head": stepper.loss.fused_head,
         "shared_prefix": stepper.shares_prefix,
         "nf4_expanded": tier.quantized and is_expanded(model),
         "gradient_checkpointing": bool(model.is_gradient_checkpointing),
+        "kernels": kernels_in_use(model),
     }
+
+
+def _batching(stepper: Stepper) -> str:
+    if stepper.workers:
+        return f"each example alone and unpadded, on {stepper.workers} CPU workers"
+    if stepper.token_budget:
+        return "packed examples" if stepper.loss.packed else "padded batches grouped by length"
+    return f"padded batches of {stepper.batch_size}" if stepper.batch_size > 1 else "each example alone"

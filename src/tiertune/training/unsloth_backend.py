@@ -1,6 +1,11 @@
 """Loading through Unsloth, which brings its own kernels on a GPU."""
 
+from importlib import import_module
+
+import torch
+
 from tiertune.errors import UserError
+from tiertune.examples import Encoding, untrained_tokens
 from tiertune.modeling.architecture import Model
 from tiertune.modeling.device import Runtime
 from tiertune.modeling.nf4 import confirm_nf4, expand_if_it_fits
@@ -14,6 +19,11 @@ def load_with_unsloth(
     from unsloth import FastLanguageModel
 
     tier = assignment.tier
+    if untrained_tokens(assignment.tokens) or Encoding.read(assignment.tokens / "encoding.json").experts:
+        raise UserError(
+            f"{tier.model} has experts or tokens that it never learnt, and Unsloth would leave those "
+            "untrained. Set `backend: transformers`."
+        )
     shared = {
         "max_seq_length": tier.max_seq_length,
         "use_gradient_checkpointing": "unsloth" if checkpointing else False,
@@ -34,9 +44,9 @@ def load_with_unsloth(
         raise UserError(f"Unsloth loaded {loaded} and not {runtime.precision}. Set `backend: transformers`.")
     if tier.quantized:
         confirm_nf4(model)
-        if tier.fast_path and not runtime.on_gpu:
+        if tier.fast_path:
             expand_if_it_fits(model, runtime)
-    return FastLanguageModel.get_peft_model(
+    model = FastLanguageModel.get_peft_model(
         model,
         r=tier.lora_r,
         lora_alpha=tier.lora_alpha,
@@ -45,3 +55,11 @@ def load_with_unsloth(
         target_modules=targets,
         **shared,
     )
+    model.for_training(use_gradient_checkpointing=shared["use_gradient_checkpointing"])
+    return model
+
+
+def forget_earlier_passes() -> None:
+    """As Unsloth's own trainer does before its first step, so that no graph or buffer fits only those."""
+    torch.compiler.reset()
+    import_module("unsloth_zoo.gradient_checkpointing").reset_unsloth_gradient_checkpointing_buffers()
