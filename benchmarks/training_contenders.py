@@ -115,13 +115,16 @@ class Bench:
         settings |= {
             "model": str(self.model),
             "tokens": str(self._build(Encode)),
+            "per_step": self.per_step,
             "nf4": self.method == "qlora",
         }
         write_json(order, settings | {"targets": read_json(self.folder / "machine.json")["targets"]})
         environment = OFFLINE | {"UNSLOTH_COMPILE_LOCATION": str(self.folder / "unsloth_compiled_cache")}
         environment |= _KEEP_FREED_MEMORY if tuned else {}
         try:
-            seconds = self._run(name, _script("training_peer.py", order, out), environment)
+            seconds = self._run(
+                name, [sys.executable, "-m", "tiertune.hardware.peer", str(order), str(out)], environment
+            )
         except UserError as error:
             return Failure(name, str(error))
         return Result(name, command_seconds=seconds, **read_json(out))

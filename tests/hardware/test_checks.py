@@ -1,10 +1,14 @@
 import math
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
-from tiertune.hardware import gpu_check, kernels, rocm
+from tiertune.config import Tier
+from tiertune.errors import UserError
+from tiertune.hardware import checks, kernels, rocm
+from tiertune.modeling import cards, device
 
 
 def topology(folder, *targets):
@@ -31,7 +35,7 @@ def topology(folder, *targets):
     ],
 )
 def test_the_override_is_held_to_the_drivers_architecture(tmp_path, targets, override, ok, said):
-    finding = rocm.check_override(rocm.architectures(topology(tmp_path, *targets)), override)
+    finding = rocm.check_override(rocm.amd_architectures(topology(tmp_path, *targets)), override)
     assert finding.ok == ok and said in finding.message
 
 
@@ -59,38 +63,82 @@ def test_a_kernel_that_crashes_is_a_finding():
     assert not finding.ok and finding.message.startswith("The four-bit kernels do not run")
 
 
-def test_the_plain_recurrence_is_the_one_in_transformers():
-    from transformers.models.qwen3_5.modeling_qwen3_5 import torch_chunk_gated_delta_rule
+@pytest.mark.parametrize(
+    ("nodes", "targets", "build", "variables", "said"),
+    [
+        ([], [], {}, {}, None),
+        (["nvidiactl"], [], {"cuda": "13.0"}, {}, None),
+        (["nvidia0"], [], {"cuda": "13.0"}, {}, "needs a driver for CUDA 13.0"),
+        (["nvidia3"], [], {}, {"CUDA_VISIBLE_DEVICES": "0"}, "not a CUDA build"),
+        (["nvidia0"], [], {}, {"CUDA_VISIBLE_DEVICES": "-1"}, None),
+        (["kfd"], [90402], {}, {}, "not a ROCm build"),
+        (["kfd"], [90402], {}, {"TIERTUNE_IMAGE_FLAVOUR": "cpu"}, None),
+        ([], [90402], {"hip": "7.2"}, {}, "/dev/kfd and /dev/dri"),
+        (["kfd"], [90012], {}, {}, None),
+        (["kfd"], [110003], {}, {}, None),
+    ],
+)
+def test_a_card_that_torch_cannot_use_is_named(tmp_path, monkeypatch, nodes, targets, build, variables, said):
+    for node in nodes:
+        (tmp_path / node).touch()
+    for name in ("cuda", "hip"):
+        monkeypatch.setattr(torch.version, name, build.get(name))
+    monkeypatch.setattr(cards.os, "environ", variables)
+    obstacle = cards.unusable_card(tmp_path, topology(tmp_path, *targets))
+    assert said in obstacle if said else obstacle is None
 
-    torch.manual_seed(0)
-    operands = (*torch.nn.functional.normalize(torch.randn(3, 1, 70, 2, 16), dim=-1), -torch.rand(1, 70, 2))
-    beta = torch.rand(1, 70, 2)
-    expected, _ = torch_chunk_gated_delta_rule(*operands, beta)
-    torch.testing.assert_close(kernels.delta_rule(*operands, beta), expected)
+
+def test_an_unusable_card_stops_a_run_unless_the_tier_asks_for_none(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(device, "unusable_card", lambda: "The driver is too old.")
+    with pytest.raises(UserError, match=r"too old\. To run on the CPU"):
+        device.choose_runtime(Tier(model="tiny"))
+    assert not device.choose_runtime(Tier(model="tiny", resources={"gres": None})).on_gpu
 
 
-RUN = gpu_check.Run(
+RUN = checks.Run(
     steps=[{"loss": 5.0, "grad_norm": 2.0}, {"loss": 4.0, "grad_norm": 1.0}],
-    timings=[{"tokens": 100, "seconds": 50.0}, {"tokens": 100, "seconds": 0.5}],
-    facts={"peak_memory_bytes": 2**31, "backend": "transformers", "precision": "fp32"},
+    timings=[],
+    facts={"opening_check": {"gradient_error": 0, "tolerance": 0.05, "turned_off": {}}}
+    | {"kernels": {"delta_rule": "fla"}, "resumed_from_step": 1},
     weights="a" * 64,
-    resumed_from_step=1,
+    second_factors=np.array([3.0, 4.0]),
 )
 
 
-def with_first_step(**values):
-    return replace(RUN, steps=[RUN.steps[0] | values, RUN.steps[1]])
+def failures(**changes):
+    run = replace(RUN, **changes | {"facts": RUN.facts | changes.get("facts", {})})
+    found = [*checks.inspect_run(run, True), checks.compare_gradients("", run, RUN)]
+    return [finding.message for finding in (*found, checks.compare_resumed(RUN, run)) if not finding.ok]
 
 
-def test_each_check_of_a_run_can_fail():
-    finite, speed = gpu_check.measure(RUN)
-    assert finite.ok and speed.message.startswith("200 tokens/s and 2.0 GiB")
-    assert gpu_check.compare_paths(RUN, RUN).ok and gpu_check.compare_resumed(RUN, RUN).ok
+@pytest.mark.parametrize(
+    ("changes", "said"),
+    [
+        ({"steps": [{"loss": math.nan, "grad_norm": 2.0}]}, "finite"),
+        ({"steps": [{"loss": 5.0, "grad_norm": None}]}, "finite"),
+        ({"second_factors": np.array([4.0, 3.0])}, "gradient vector"),
+        ({"second_factors": np.array([math.nan, 4.0])}, "gradient vector"),
+        ({"facts": {"kernels": {"delta_rule": "torch"}}}, "delta_rule by torch"),
+        (
+            {"facts": {"opening_check": RUN.facts["opening_check"] | {"turned_off": {"kernels": "x"}}}},
+            "turned off",
+        ),
+        ({"weights": "b" * 64}, "same bytes"),
+        ({"facts": {"resumed_from_step": 0}}, "resumes"),
+    ],
+)
+def test_each_check_of_a_run_can_fail(changes, said):
+    assert not failures()
+    (failure,) = failures(**changes)
+    assert said in failure
 
-    for broken in (math.nan, None):
-        assert not next(gpu_check.measure(with_first_step(loss=broken))).ok
-        assert not gpu_check.compare_paths(with_first_step(grad_norm=broken), RUN).ok
-    assert not gpu_check.compare_paths(with_first_step(loss=5.1), RUN).ok
-    assert not gpu_check.compare_paths(with_first_step(grad_norm=2.1), RUN).ok
-    assert not gpu_check.compare_resumed(RUN, replace(RUN, weights="b" * 64)).ok
-    assert not gpu_check.compare_resumed(RUN, replace(RUN, resumed_from_step=0)).ok
+
+def test_the_checks_of_evaluation_and_merging_can_fail():
+    report = {"base": {"loss": 3.0}, "tuned": {"loss": 3.0}, "rows": {"generated": 0}}
+    assert not any(finding.ok for finding in checks.inspect_report(report))
+    assert not checks.inspect_merge({"mean_divergence": 0.02, "tolerance": 0.01}).ok
+
+
+def test_speed_is_the_median_steps():
+    assert checks.speed("x", [50.0, 0.5, 0.4], [100] * 3, 2**31) == "| x | 0.500 s | 200 | 2.0 GiB |"

@@ -1,7 +1,6 @@
-"""`make gpu-check`: trains a random model through the real workflow, and reports whether to trust the GPU."""
+"""`make gpu-check`: takes a random model through the real workflow, and says whether to trust the GPU."""
 
 import logging
-import math
 import os
 import shutil
 import signal
@@ -11,18 +10,23 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import chdir
-from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
+import torch
+
 from tiertune.chain.environment import describe_environment
-from tiertune.chain.project import STORE, Project
+from tiertune.chain.project import RESULTS, STORE, Project
 from tiertune.config import load_config
 from tiertune.errors import UserError, exit_on_user_error
-from tiertune.files import Json, read_json, read_jsonl, sha256_file
+from tiertune.files import Json, read_json, write_json
 from tiertune.findings import Finding
-from tiertune.hardware.rocm import findings
+from tiertune.hardware import checks, rocm, specimen
+from tiertune.hardware.checks import Run
+from tiertune.jobs.export import REPORT as AGREEMENT
 from tiertune.jobs.training import Train
 from tiertune.logs import start_logging
+from tiertune.modeling.cards import unusable_card
 from tiertune.offline import go_offline
 from tiertune.workflow import launch
 from tiertune.workflow.image import surrounding_digest
@@ -30,81 +34,49 @@ from tiertune.workflow.image import surrounding_digest
 log = logging.getLogger("tiertune.hardware")
 
 REPORT = Path("gpu-check.md")
-_FINAL = Path("results/tier1/final")
-_TOKENS = Path("results/tier1/dropped.jsonl")
-_TOLERANCES = {"fp32": 0.001, "bf16": 0.05}
+_TIER = RESULTS / "tier1"
 
 
-@dataclass(frozen=True)
-class Run:
-    steps: list[Json]
-    timings: list[Json]
-    facts: Json
-    weights: str
-    resumed_from_step: int
-
-
-def check(scratch: Path, report: list[Finding]) -> None:
-    """Adds to `report` as it goes, so that a failed run leaves what was learnt before it."""
-    import torch
-
-    from tiertune.hardware import specimen
-
-    device, shape = ("cuda", specimen.NINE_B) if torch.cuda.is_available() else ("cpu", specimen.TINY)
-    report.append(Finding(True, f"The model has {shape.name}, on {device}, for {specimen.STEPS} steps."))
-    report += findings()
+def check(scratch: Path, speeds: list[str]) -> Iterator[Finding]:
+    """Each finding as it is made, so that a failed run leaves what was learnt before it."""
+    cards = torch.cuda.device_count()
+    if not cards and (obstacle := unusable_card()):
+        raise UserError(obstacle)
+    device, shape = ("cuda", specimen.NINE_B) if cards else ("cpu", specimen.TINY)
+    yield Finding(
+        True, f"The model is multimodal, with {shape.name}, on {device}, for {specimen.STEPS} steps."
+    )
+    yield from rocm.findings()
     specimen.write_model(scratch / "model", shape, device)
     torch.cuda.empty_cache()
-    specimen.write_project(scratch / "first", scratch / "model", shape)
-    launch.snakemake([_TOKENS], folder=scratch / "first")
-    for name in ("second", "resumed", "plain"):
-        shutil.copytree(scratch / "first", scratch / name)
-    specimen.write_project(scratch / "plain", scratch / "model", shape, fast_path=False)
+    project, second, resumed = (scratch / name for name in ("first", "second", "resumed"))
+    specimen.write_project(project, scratch / "model", shape)
+    launch.snakemake([_TIER / "dropped.jsonl"], folder=project)
+    for copy in (second, resumed):
+        shutil.copytree(project, copy)
 
-    first = _train(scratch / "first")
-    report += measure(first)
-    report.append(compare_paths(first, _train(scratch / "plain")))
-    report.append(compare_bytes("A second run", first, _train(scratch / "second")))
-    _interrupt(scratch / "resumed")
-    report.append(compare_resumed(first, _train(scratch / "resumed")))
+    first = _train(project)
+    yield from checks.inspect_run(first, on_gpu=cards > 0)
+    steps = ([step[name] for step in first.timings] for name in ("seconds", "tokens"))
+    name = f"tiertune, {first.facts['backend']} backend, {first.facts['precision']}"
+    speeds.append(checks.speed(name, next(steps), next(steps), first.facts["peak_memory_bytes"]))
 
+    plain = _train(project, "plain_step")
+    yield checks.compare_gradients("A packed step", _train(project, "packed_step"), plain)
+    if cards > 1:
+        yield checks.compare_gradients("A step on two cards", _train(project, "two_rank_step"), plain)
+    yield checks.compare_bytes("A second run", first, _train(second))
+    _interrupt(resumed)
+    yield checks.compare_resumed(first, _train(resumed))
 
-def measure(run: Run) -> Iterator[Finding]:
-    losses = [step["loss"] for step in run.steps]
-    finite = all(_is_finite(step[name]) for step in run.steps for name in ("loss", "grad_norm"))
-    yield Finding(
-        finite, f"Every loss and gradient is finite. The loss went from {losses[0]} to {losses[-1]}."
-    )
-    # The first step also compiles kernels.
-    rate = sum(step["tokens"] for step in run.timings[1:]) / sum(step["seconds"] for step in run.timings[1:])
-    yield Finding(
-        True,
-        f"{rate:,.0f} tokens/s and {run.facts['peak_memory_bytes'] / 2**30:.1f} GiB at the peak, "
-        f"with {run.facts['backend']} in {run.facts['precision']}.",
-    )
+    launch.snakemake([_TIER / "eval/report.html"], folder=project)
+    yield from checks.inspect_report(read_json(project / _TIER / "eval/report.json"))
+    launch.snakemake([_TIER / "merged"], folder=project)
+    yield checks.inspect_merge(read_json(project / _TIER / "merged" / AGREEMENT))
+    speeds.append(_time_peer(project))
 
 
-def compare_paths(fast: Run, plain: Run) -> Finding:
-    """The loss of every step, and the gradient of the first, where both start from equal weights."""
-    pairs = [(ours["loss"], theirs["loss"]) for ours, theirs in zip(fast.steps, plain.steps, strict=True)]
-    pairs.append((fast.steps[0]["grad_norm"], plain.steps[0]["grad_norm"]))
-    gap = max(abs(a - b) / abs(b) if _is_finite(a) and _is_finite(b) and b else math.inf for a, b in pairs)
-    allowed = _TOLERANCES[fast.facts["precision"]]
-    return Finding(gap <= allowed, f"The fast path is within {allowed:.1%} of the plain one (gap {gap:.1e}).")
-
-
-def compare_bytes(what: str, first: Run, other: Run) -> Finding:
-    digests = f"{first.weights[:12]}, {other.weights[:12]}"
-    return Finding(first.weights == other.weights, f"{what} gives the same bytes ({digests}).")
-
-
-def compare_resumed(first: Run, resumed: Run) -> Finding:
-    if not 0 < resumed.resumed_from_step < len(first.steps):
-        return Finding(False, "A run resumes part-way: it started again, or had ended before it was stopped.")
-    return compare_bytes(f"A run resumed from step {resumed.resumed_from_step}", first, resumed)
-
-
-def render(report: list[Finding], environment: Json) -> str:
+def render(report: list[Finding], speeds: list[str], environment: Json) -> str:
     hardware = environment["hardware"]
     lines = [
         "## tiertune gpu-check\n",
@@ -115,26 +87,53 @@ def render(report: list[Finding], environment: Json) -> str:
         f"- {', '.join(f'{name} {version}' for name, version in environment['packages'].items())}\n",
         "| Result | Check |\n|---|---|",
         *(f"| {'ok' if ok else 'FAILED'} | {message} |" for ok, message in report),
+        *(
+            ["\n| Trainer | Median step | Tokens/s | Peak memory |\n|---|--:|--:|--:|", *speeds]
+            if speeds
+            else []
+        ),
     ]
     return "\n".join(lines) + "\n"
 
 
-def _train(folder: Path) -> Run:
-    launch.snakemake([_FINAL], folder=folder)
+def _train(folder: Path, tier: str = "tier1") -> Run:
+    launch.snakemake([RESULTS / tier / "final"], folder=folder)
     with chdir(folder):
-        build = Train(Project(load_config(Path("config.yaml"))), "tier1").folder
-        return Run(
-            steps=[row for row in read_jsonl(build / "metrics.jsonl") if "loss" in row],
-            timings=list(read_jsonl(build / "timings.jsonl")),
-            facts=read_json(build / "run.json"),
-            weights=sha256_file(_FINAL / "adapter_model.safetensors"),
-            resumed_from_step=read_json(_FINAL / "training_metadata.json")["resumed_from_step"],
+        return Run.of(_job(tier).folder)
+
+
+def _job(tier: str) -> Train:
+    return Train(Project(load_config(Path("config.yaml"))), tier)
+
+
+def _time_peer(project: Path) -> str:
+    """On the same tokens, with the same adapter. That a peer fails says nothing against the card."""
+    peer, name = ("unsloth", "Unsloth + TRL") if find_spec("unsloth") else ("trl", "TRL (no Unsloth here)")
+    name += ", OncoAgent's settings"
+    with chdir(project):
+        job = _job("tier1")
+        order = job.tier.model_dump(
+            include={"model", "lora_r", "lora_alpha", "learning_rate", "max_seq_length"}
         )
+        order |= {"peer": peer, "tuned": False, "nf4": True, "tokens": str(job.encode.folder)}
+        order |= {
+            "steps": specimen.STEPS,
+            "batch": job.tier.batch_size,
+            "per_step": job.tier.examples_per_step,
+        }
+        order["targets"] = read_json(_TIER / "final/adapter_config.json")["target_modules"]
+        write_json(Path("order.json"), order)
+        if subprocess.call([sys.executable, "-P", "-m", "tiertune.hardware.peer", "order.json", "peer.json"]):
+            return f"| {name} | did not run | | |"
+        timed = read_json(Path("peer.json"))
+    return checks.speed(name, timed["step_seconds"], timed["step_tokens"], timed["peak_memory_bytes"])
 
 
 def _interrupt(folder: Path) -> None:
     """Stops a run at its first checkpoint, as the loss of a spot instance would."""
-    with subprocess.Popen(launch.command([_FINAL], folder=folder), cwd=folder, process_group=0) as process:
+    with subprocess.Popen(
+        launch.command([_TIER / "final"], folder=folder), cwd=folder, process_group=0
+    ) as process:
         try:
             while process.poll() is None and not any((folder / STORE).glob("train/*/checkpoints/step-*")):
                 time.sleep(0.02)
@@ -144,20 +143,24 @@ def _interrupt(folder: Path) -> None:
                 os.killpg(process.pid, signal.SIGTERM)
 
 
-def _is_finite(value: float | None) -> bool:
-    return value is not None and math.isfinite(value)
+def _last_error(scratch: Path) -> str:
+    """A job's own message. The workflow says only that one failed."""
+    logs = sorted(scratch.glob("first/results/logs/*.log"), key=lambda path: path.stat().st_mtime)
+    lines = logs[-1].read_text(encoding="utf-8").splitlines() if logs else []
+    return next((line.partition(" ERROR ")[2] for line in reversed(lines) if " ERROR " in line), "")
 
 
 def main() -> None:
     start_logging()
     go_offline()
     report: list[Finding] = []
+    speeds: list[str] = []
     with tempfile.TemporaryDirectory(prefix=".gpu-check-", dir=Path.cwd()) as scratch:
         try:
-            check(Path(scratch), report)
+            report.extend(check(Path(scratch), speeds))
         except UserError as error:
-            report.append(Finding(False, f"{error} Paste those lines too."))
-    text = render(report, describe_environment(surrounding_digest()))
+            report.append(Finding(False, _last_error(Path(scratch)) or str(error)))
+    text = render(report, speeds, describe_environment(surrounding_digest()))
     REPORT.write_text(text, encoding="utf-8")
     print(f"\n{text}\nThis report is in {REPORT.absolute()}.")
     sys.exit(0 if all(finding.ok for finding in report) else 1)

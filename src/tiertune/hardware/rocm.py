@@ -4,22 +4,19 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 
+import torch
+
 from tiertune.findings import Finding
+from tiertune.modeling.cards import TOPOLOGY, Version, amd_architectures
 
-TOPOLOGY = Path("/sys/class/kfd/kfd/topology/nodes")
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
-
-Version = tuple[int, ...]
 
 
 def findings(topology: Path = TOPOLOGY) -> list[Finding]:
     """Empty on a machine that has neither an AMD GPU nor a ROCm build of torch."""
-    import torch
-
-    cards = architectures(topology)
+    cards = amd_architectures(topology)
     if not cards and not torch.version.hip:
         return []
     found = [check_override(cards, os.environ.get(OVERRIDE))]
@@ -32,20 +29,6 @@ def findings(topology: Path = TOPOLOGY) -> list[Finding]:
         )
         return [*found, Finding(False, problem)]
     return [*found, check_kernel("four_bit", "cuda"), check_kernel("linear_attention", "cuda")]
-
-
-def architectures(topology: Path) -> set[Version]:
-    """Each GPU's real architecture, from the driver. The override fools `rocminfo` and torch."""
-    found: set[Version] = set()
-    for path in topology.glob("*/properties"):
-        # A container may not read the nodes of GPUs that it was not given.
-        with suppress(OSError):
-            properties = dict(
-                line.split(maxsplit=1) for line in path.read_text(encoding="ascii").splitlines()
-            )
-            if number := int(properties.get("gfx_target_version", 0)):
-                found.add((number // 10000, number // 100 % 100, number % 100))
-    return found
 
 
 def check_override(cards: set[Version], override: str | None) -> Finding:
@@ -66,7 +49,7 @@ def check_override(cards: set[Version], override: str | None) -> Finding:
 
 
 def check_kernel(name: str, device: str) -> Finding:
-    """In a process of its own: a wrong kernel can abort, and Unsloth patches whatever imports it."""
+    """In a process of its own: a wrong kernel can abort it."""
     command = [sys.executable, "-P", "-m", "tiertune.hardware.kernels", name, device]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode == 0:

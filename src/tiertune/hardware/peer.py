@@ -1,4 +1,4 @@
-"""One peer of the training benchmark, used as its own documentation shows: ORDER.json RESULT.json.
+"""A peer to time tiertune against, used as its own documentation shows: ORDER.json RESULT.json.
 
 Untuned, it has OncoAgent's settings: two padded micro-batches, gradient checkpointing and 8-bit AdamW.
 Tuned, it has no checkpointing, batches grouped by length and fused AdamW. On a CPU both compute in fp32,
@@ -42,7 +42,7 @@ def train(order: Json) -> Json:
 
     return {
         "step_seconds": seconds,
-        "step_tokens": [int(examples.lengths.sum())] * len(seconds),
+        "step_tokens": [int(examples.lengths.sum()) * order["per_step"] // len(examples)] * len(seconds),
         "first_loss": float(trainer.state.log_history[0]["loss"]),
         "peak_memory_bytes": peak_memory_bytes(on_gpu),
     }
@@ -97,8 +97,8 @@ def _trainer(order: Json, model: Any, tokenizer: Any, examples: Examples, on_gpu
     settings = {
         "output_dir": f"{order['peer']}-adapter",
         "per_device_train_batch_size": order["batch"],
-        "gradient_accumulation_steps": len(examples) // order["batch"],
-        "num_train_epochs": order["steps"],
+        "gradient_accumulation_steps": order["per_step"] // order["batch"],
+        "max_steps": order["steps"],
         "learning_rate": order["learning_rate"],
         "lr_scheduler_type": "cosine",
         "weight_decay": 0.01,
