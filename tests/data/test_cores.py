@@ -8,7 +8,8 @@ import psutil
 import pytest
 
 from support.corpora import prose, qa
-from tiertune.data import cores, corpus
+from tiertune.chain import cores
+from tiertune.data import corpus
 from tiertune.errors import UserError
 from tiertune.files import files_under
 
@@ -47,7 +48,7 @@ def test_a_killed_worker_stops_the_build(two_processes):
 
 def test_workers_end_with_a_killed_job():
     program = (
-        "from tiertune.data import cores; print(cores._pool(2).submit(int).result(), flush=True); input()"
+        "from tiertune.chain import cores; print(cores._pool(2).submit(int).result(), flush=True); input()"
     )
     with subprocess.Popen(
         [sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE

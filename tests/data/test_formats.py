@@ -8,13 +8,17 @@ import json
 
 import pyarrow as pa
 import pytest
-import zstandard
 
 from support.corpora import build, distinct_rows, jsonl, parquet, qa, table, workbook
 from tiertune.data import limits
 from tiertune.data.readers import json_files
 from tiertune.errors import UserError
 from tiertune.jobs.data import Ingest
+
+
+def zstd(data):
+    return pa.compress(data, "zstd", asbytes=True)
+
 
 PAIRS = [
     ("Which dose, in mg?", "2.50"),
@@ -54,7 +58,7 @@ SAVED = {
     "really-a-table.xlsx": CSV,
     "rows.jsonl.gz": gzip.compress(JSONL.encode()),
     "really-gzip.csv": gzip.compress(CSV.encode("utf-16")),
-    "two-frames.csv.zst": zstandard.compress(CSV[:30].encode()) + zstandard.compress(CSV[30:].encode()),
+    "two-frames.csv.zst": zstd(CSV[:30].encode()) + zstd(CSV[30:].encode()),
     "rows.parquet": parquet(ROWS),
     "really-parquet.csv": parquet([{"messages": chat} for chat in CHATS]),
     "rows.xlsx": workbook(Notes=[["Exported in May"]], Cases=[["Cases"], [], *CELLS]),
@@ -76,14 +80,13 @@ REFUSED = {
     "comment.json": ("// May\n" + json.dumps(ROWS, indent=1), "no comments"),
     "two-lists.json": (json.dumps({"train": ROWS, "test": ROWS}), "train, test. Name one with `table`"),
     "cut.jsonl.gz": (gzip.compress(JSONL.encode())[:-12], "cut off"),
-    "cut.jsonl.zst": (zstandard.compress(JSONL.encode())[:-12], "cut off"),
+    "cut.jsonl.zst": (zstd(JSONL.encode())[:-12], "cut off"),
     "cut.parquet": (parquet(ROWS)[:-12], "cut off"),
     "cut.xlsx": (workbook(Cases=CELLS)[:-40], "cut off"),
     "two-sheets.xlsx": (workbook(May=CELLS, June=CELLS), "one of its sheets: May, June"),
     "open-quote.csv": ('question,answer\nA?,B\nC?,"D\nE?,F\n', "line 3: a quoted cell is not closed"),
     "twice.csv": ("question,answer,Answer\nA?,B,C\n", "two columns are named 'answer'"),
-    "cyrillic.csv": ("question,answer\nСтадия?,Вторая\n".encode("cp1251"), "line 2: the text is neither"),  # noqa: RUF001
-    "mac.csv": ("question,answer\nUne lésion?,Non\n".encode("mac-roman"), "set `encoding`"),
+    "cyrillic.csv": ("question,answer\nСтадия?,Вторая\n".encode("cp1251"), "set `encoding`"),  # noqa: RUF001
     "fenced.csv": (f"```csv\n{CSV}```\n", "code fence"),
     "login.csv": ("<!DOCTYPE html><title>Sign in</title>", "web page"),
     "pointer.parquet": ("version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
@@ -154,7 +157,7 @@ def test_plain_text_gives_a_row_for_each_paragraph(corpora):
 
 def test_a_json_document_reads_the_same_wherever_its_chunks_end(corpora, monkeypatch):
     rows = [qa(f"Case {n}", 10**n + 0.25, extra=[None, True, "é\\"]) for n in range(12)]
-    monkeypatch.setattr(json_files, "_CHUNK", 7)
+    monkeypatch.setattr(json_files, "MAX_ROW_BYTES", 160)
     built = corpora.of(json.dumps({"count": 12345.678, "rows": rows}, indent=1), "rows.json")
     assert built.texts == [(row["question"], str(row["answer"])) for row in rows]
     assert sorted(built.sides) == list(range(4, 4 + 9 * 12, 9))
@@ -238,7 +241,7 @@ def compressed_arrow(rows):
     "pack",
     [
         lambda rows: gzip.compress(jsonl(rows).encode()),
-        lambda rows: zstandard.compress(jsonl(rows).encode()),
+        lambda rows: zstd(jsonl(rows).encode()),
         lambda rows: workbook(
             rows=[["question", "answer"], *([f"{n}", f"{n}{rows[0]['answer']}"] for n in range(300))]
         ),

@@ -8,8 +8,8 @@ from typing import IO
 import numpy as np
 import xxhash
 
+from tiertune.chain.cores import on_cores
 from tiertune.data.content import answer_text, prompt_text, system_text, turn_text
-from tiertune.data.cores import on_cores
 from tiertune.data.corpus import Corpus
 from tiertune.data.facts import facts, one_negates_the_other
 from tiertune.data.reasons import Reason

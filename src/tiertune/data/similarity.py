@@ -12,7 +12,7 @@ from typing import IO
 
 import numpy as np
 
-from tiertune.data.cores import on_cores
+from tiertune.chain.cores import on_cores
 from tiertune.data.minhash import BITMAP_BITS, PERMUTATIONS, band_size, sketch
 from tiertune.data.shingles import WORDS, Hashes, Indexes, Mask, mixed
 

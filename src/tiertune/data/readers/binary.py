@@ -4,125 +4,93 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
-from datetime import datetime, time
+from collections.abc import Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from tiertune.data.limits import Unreadable, check_expansion, check_nesting
+from tiertune.data.class_labels import class_names, labelled
+from tiertune.data.limits import Unreadable, check_expansion, copied_size
 from tiertune.data.readers.raw import Hints, RawRow
 from tiertune.data.readers.tables import Cells, fitting_header, sample, table_rows
-from tiertune.data.reasons import Rejected
-
-_BATCH_ROWS = 256
 
 
-def parquet_rows(path: Path, hints: Hints) -> Iterator[RawRow]:
-    def batches() -> Iterator[Any]:
-        import pyarrow.parquet as pq
-
-        with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
-            check_expansion(sum(group.total_byte_size for group in groups), path.stat().st_size)
-            yield from file.iter_batches(_BATCH_ROWS)
-
-    return _batch_rows(batches(), path, "Parquet")
-
-
-def arrow_rows(path: Path, hints: Hints) -> Iterator[RawRow]:
-    def batches() -> Iterator[Any]:
-        with path.open("rb") as file:
-            is_stream = file.read(6) != b"ARROW1"
-            file.seek(0)
-            if is_stream:
-                yield from pa.ipc.open_stream(file)
-            else:
-                reader = pa.ipc.open_file(file)
-                yield from map(reader.get_batch, range(reader.num_record_batches))
-
-    return _batch_rows(batches(), path, "Arrow")
-
-
-def _batch_rows(batches: Iterable[Any], path: Path, kind: str) -> Iterator[RawRow]:
-    number, expanded, stored = 0, 0, path.stat().st_size
+def columnar_rows(path: Path, start: bytes) -> Iterator[RawRow]:
+    number, expanded = 0, 0
     try:
-        for batch in batches:
-            # Arrow states no sizes, and those that Parquet states count a repeated value once.
-            check_expansion(expanded := expanded + batch.nbytes, stored)
-            for start in range(0, len(batch), _BATCH_ROWS):
-                for row in batch.slice(start, _BATCH_ROWS).to_pylist(maps_as_pydicts="strict"):
-                    number += 1
-                    try:
-                        check_nesting(row)
-                        yield RawRow(number, {name: _without_nulls(value) for name, value in row.items()})
-                    except Rejected as rejected:
-                        yield RawRow(number, rejected, "...")
-    except (pa.ArrowException, OSError, KeyError, UnicodeError) as error:
-        raise Unreadable(f"the {kind} file is cut off or damaged ({error}). Copy it again.") from None
+        for batch in _batches(path, start):
+            check_expansion(expanded := expanded + sum(map(copied_size, batch.columns)), path)
+            names = class_names(batch.schema.metadata)
+            for index in range(0, len(batch), 256):
+                for row in batch.slice(index, 256).to_pylist(maps_as_pydicts="strict"):
+                    yield RawRow(number := number + 1, dict.fromkeys(row) | labelled(_filled(row), names))
+    except (pa.ArrowException, OSError, KeyError, ValueError, OverflowError) as error:
+        raise Unreadable(f"it is cut off or has an impossible value ({str(error).strip():.200}).") from None
 
 
-def _without_nulls(value: Any) -> Any:
+def _batches(path: Path, start: bytes) -> Iterator[Any]:
+    import pyarrow.parquet as pq
+
+    with path.open("rb") as stored:
+        if start.startswith(b"ARROW1"):
+            yield from map((file := pa.ipc.open_file(stored)).get_batch, range(file.num_record_batches))
+        elif not start.startswith(b"PAR1"):
+            yield from pa.ipc.open_stream(stored)
+        else:
+            leaves = range((about := pq.read_metadata(stored)).num_columns)
+            chunks = [about.row_group(n).column(k) for n in range(about.num_row_groups) for k in leaves]
+            check_expansion(sum(each.total_uncompressed_size + 8 * each.num_values for each in chunks), path)
+            # That counts a repeated text once. Kept in a dictionary, it is measured before it is copied.
+            delta = any(re.search(r"DELTA\w*_BYTE_ARRAY", str(each.encodings)) for each in chunks)
+            file = pq.ParquetFile(stored, read_dictionary=None if delta else leaves, buffer_size=2**20)
+            yield from file.iter_batches(8 if delta else 256)
+
+
+def _filled(value: Any) -> Any:
     """Arrow gives every object in a column the keys of all the others, and pandas marks a gap as NaN."""
     if isinstance(value, dict):
-        return {str(key): _without_nulls(item) for key, item in value.items() if item is not None}
-    if isinstance(value, list):
-        return [_without_nulls(item) for item in value]
-    return None if value != value else value
+        return {str(key): _filled(item) for key, item in value.items() if item is not None}
+    return list(map(_filled, value)) if isinstance(value, list) else None if value != value else value
 
 
 def workbook_rows(path: Path, hints: Hints) -> Iterator[RawRow]:
     import openpyxl
 
     try:
-        with zipfile.ZipFile(path) as archive:
-            if "xl/workbook.xml" not in archive.namelist():
-                raise Unreadable("it is a ZIP archive, but no XLSX workbook. Unpack it, or save it as .xlsx.")
-            check_expansion(sum(member.file_size for member in archive.infolist()), path.stat().st_size)
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
-            sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
-            yield from table_rows(_sheet_cells(_chosen_sheet(sheets, hints)), hints)
-    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, SyntaxError, EOFError) as error:
-        raise Unreadable(
-            f"the workbook is cut off or damaged ({type(error).__name__}). Save it again."
-        ) from None
+            if "xl/workbook.xml" not in (archive := zipfile.ZipFile(file)).namelist():
+                raise Unreadable("it is a ZIP archive, but no XLSX workbook. Unpack it, or save it as .xlsx.")
+            check_expansion(sum(member.file_size for member in archive.infolist()), path)
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            samples = {sheet.title: sample(_sheet_cells(sheet, path)) for sheet in book.worksheets}
+            filled = [title for title, rows in samples.items() if rows]
+            fitting = [title for title in filled if fitting_header(samples[title], hints) is not None]
+            title, *others = [hints.table] if hints.table else fitting or filled or book.sheetnames[:1]
+            if others or title not in samples:
+                raise Unreadable(f"set `table` to one of its sheets: {', '.join(samples)}.")
+            if not hints.table and len(filled) > 1:
+                hints.warn(f"only the sheet '{title}' was read. Set `table` to read another.")
+            yield from table_rows(_sheet_cells(book[title], path), hints)
+    except (zipfile.BadZipFile, zlib.error, LookupError, ValueError, SyntaxError, EOFError) as error:
+        raise Unreadable(f"it is cut off or has an impossible value ({type(error).__name__}).") from None
 
 
-def _chosen_sheet(sheets: list[Any], hints: Hints) -> Any:
-    samples = {sheet: rows for sheet in sheets if (rows := sample(_sheet_cells(sheet)))}
-    if hints.table:
-        chosen = [sheet for sheet in sheets if sheet.title == hints.table]
-    else:
-        fitting = [sheet for sheet, rows in samples.items() if fitting_header(rows, hints) is not None]
-        chosen = fitting or list(samples) or sheets[:1]
-    if len(chosen) != 1:
-        raise Unreadable(f"set `table` to one of its sheets: {', '.join(sheet.title for sheet in sheets)}.")
-    if not hints.table and len(samples) > 1:
-        hints.warn(f"only the sheet '{chosen[0].title}' was read. Set `table` to read another.")
-    return chosen[0]
-
-
-def _sheet_cells(sheet: Any) -> Iterator[Cells]:
+def _sheet_cells(sheet: Any, path: Path) -> Iterator[Cells]:
     sheet.reset_dimensions()  # Some writers state a wrong size, which would cut the sheet short.
+    expanded = 0  # A workbook stores a repeated text once, and an empty cell not at all.
     for number, row in enumerate(sheet.iter_rows(), 1):
+        check_expansion(expanded := expanded + sum(len(str(cell.value)) + 32 for cell in row), path)
         yield number, [_as_shown(cell) for cell in row]
 
 
 def _as_shown(cell: Any) -> str:
     """What was typed: a sheet stores 007 as 7, 2.50 as 2.5 and 15% as 0.15, each with a format."""
-    value = cell.value
-    if value is None or cell.data_type == "e":
-        return ""
-    if isinstance(value, str):
+    if isinstance(value := "" if cell.value is None or cell.data_type == "e" else cell.value, str):
         return re.sub(r"(?:_x000D_|\r)\n?", "\n", value)
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, datetime) and value.time() == time():
-        return value.date().isoformat()
-    if not isinstance(value, int | float):
-        return str(value)
+    if type(value) not in (int, float):  # True, false, or a date, which has no time if that is midnight.
+        return str(value).upper() if isinstance(value, bool) else str(value).removesuffix(" 00:00:00")
     number = Decimal(f"{value:.15g}")
     if not (shown := re.fullmatch(r"(0+)(?:\.(0+))?(%?)", cell.number_format)):
         return f"{number:f}"

@@ -1,7 +1,6 @@
 """What every reader is given, and what it yields."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from tiertune.data.reasons import Rejected
@@ -16,8 +15,7 @@ class RawRow(NamedTuple):
     text: str = ""
 
 
-@dataclass(frozen=True)
-class Hints:
+class Hints(NamedTuple):
     fits: Callable[[Collection[str]], bool]
     """Whether rows with these fields could be used."""
     warn: Callable[[str], None]
