@@ -9,6 +9,7 @@ data:
     # Common shapes, such as OpenAI messages and Alpaca, are recognised as they are.
     chats:
       path: recipes/starter/chats.jsonl
+      ignore_columns: [notice]  # Any other column that is not used gives a warning.
       licence: Apache-2.0
     instructions:
       path: recipes/starter/instructions.json
@@ -18,6 +19,7 @@ data:
       path: recipes/starter/registry.csv
       prompt: "{Findings} What is the stage group?"
       response: "{Rationale}\nStage: {Stage group}"
+      ignore_columns: [Notice]
       licence: Apache-2.0
 
 # Each tier becomes results/NAME/final. Add one by adding an entry.

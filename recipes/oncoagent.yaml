@@ -18,6 +18,8 @@ data:
       licence: MIT
       prompt: "{context.contexts}\n\nQuestion: {question}\nAnswer yes, no or maybe, then explain."
       response: "Answer: {final_decision}\n\n{long_answer}"
+      ignore_columns:
+        [pubid, context.labels, context.meshes, context.reasoning_required_pred, context.reasoning_free_pred]
       keywords: oncology
     medical_o1:
       hub: FreedomIntelligence/medical-o1-reasoning-SFT
@@ -32,6 +34,7 @@ data:
       licence: CC-BY-NC-SA-4.0  # Not for commercial use.
       prompt: "{note}\n\n{question}"
       response: "{answer}"
+      ignore_columns: [patient_id, task]
       group_by: note
       keywords: oncology
     # OncoAgent's generated cases (history, reasoning, conclusion), if you have the file:

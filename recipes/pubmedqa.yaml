@@ -14,6 +14,7 @@ data:
       # answer cannot give it away.
       prompt: "{CONTEXTS}\n\nQuestion: {QUESTION}\nAnswer yes, no or maybe, then explain."
       response: "Answer: {final_decision}\n\n{LONG_ANSWER}"
+      ignore_columns: [LABELS, MESHES, YEAR, reasoning_required_pred, reasoning_free_pred]
       # The official 500 test questions are the eval set, and the other 500 train.
       split: train
       eval_ids:

@@ -44,7 +44,7 @@ def curate(job: Curate, work: Work) -> None:
         refuse_empty_corpus(corpus)
         write_kept(corpus, work.out)
         write_rejected(corpus, work.out)
-    summary = summarise(corpus, data, sources, overlaps, warnings)
+        summary = summarise(corpus, data, sources | benchmarks, overlaps, warnings)
     write_json(work.out / "summary.json", summary)
     write_report(work.out / "report.html", summary)
 

@@ -5,24 +5,19 @@ from functools import partial
 
 from tiertune.chain.runner import Work, run
 from tiertune.data.eval_ids import read_eval_ids
-from tiertune.data.ingestion import (
-    Notes,
-    Row,
-    SourceReader,
-    filter_rows,
-    lines,
-    screen_identifiers,
-    write_notes,
-)
+from tiertune.data.ingestion import Row, SourceReader, filter_rows, lines, screen_identifiers
+from tiertune.data.notes import Notes
 from tiertune.errors import exit_on_user_error
-from tiertune.jobs.data import ROWS, Ingest
+from tiertune.jobs.data import NOTES, ROWS, Ingest
 from tiertune.pools import on_pool
 
 
 def ingest(job: Ingest, work: Work) -> None:
     notes = Notes()
     eval_ids = read_eval_ids(job.eval_id_files().values())
-    reader = SourceReader(job.source, job.config_key, notes, benchmark=job.is_benchmark)
+    reader = SourceReader(
+        job.source, job.config_key, job.files(), work.scratch, notes, benchmark=job.is_benchmark
+    )
 
     def screened(rows: list[Row]) -> list[Row]:
         filter_rows(rows, job.source)
@@ -32,9 +27,9 @@ def ingest(job: Ingest, work: Work) -> None:
 
     # RE2 searches one batch outside Python's lock while the next is read.
     with (work.out / ROWS).open("wb", buffering=2**20) as file, ThreadPoolExecutor(1) as thread:
-        for rows in on_pool(screened, reader.batches(job.files(), eval_ids, work.scratch), thread, 1):
+        for rows in on_pool(screened, reader.batches(eval_ids), thread, 1):
             file.writelines(lines(rows))
-    write_notes(work.out, notes)
+    notes.write(work.out / NOTES)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
+import json
+
 import pytest
 
 from support.corpora import build, qa
-from tiertune.data.identifiers import find_identifiers, redact
+from tiertune.data.identifiers import find_identifiers, redact, redact_within
 
 FOUND = [
     ("Write to jo.lee+1@mail.example.org.", "Write to [EMAIL]."),
@@ -72,3 +74,24 @@ def test_redaction_leaves_other_arguments_their_types(corpora):
 
 def test_an_error_about_a_table_without_a_header_quotes_no_identifier(corpora, refused):
     assert "4821377" not in refused(corpora.of, "MRN 4821377,II\nMRN 4821378,III\n", "rows.csv")
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize(("text", "redacted"), FOUND)
+def test_an_identifier_is_found_inside_json_which_stays_valid(text, redacted, depth):
+    wrapped, expected = f'Letter "7"\n{text}\tEnd', f'Letter "7"\n{redacted}\tEnd'
+    for _ in range(depth):
+        wrapped, expected = json.dumps({"note": wrapped}), json.dumps({"note": expected})
+    assert redact(wrapped) == expected
+    assert find_identifiers([wrapped]) == find_identifiers([text])
+
+
+def test_keys_that_identify_are_redacted_and_lose_no_value():
+    assert redact_within({"a@b.org": 1, "c@d.org": 2}) == {"[EMAIL]": 1, "[EMAIL] 2": 2}
+
+
+@pytest.mark.parametrize("unit", ["1.5-2.", "\\"])
+def test_a_long_run_beside_an_address_is_scanned_once(unit):
+    """Scanned from each of its starts, it would take hours."""
+    run = unit * (2**20 // len(unit))
+    assert redact(f"{run} jo@example.org {'x.' * 40}lee@example.org") == f"{run} [EMAIL] [EMAIL]"

@@ -143,11 +143,14 @@ def test_a_system_prompt_goes_only_to_chats_without_one(corpora):
     assert built.texts == [("Given", "Q", "A"), ("Own", "P", "B")]
 
 
-def test_an_unrecognised_shape_shows_config_lines_that_work(corpora, refused):
+def test_an_unrecognised_shape_guesses_no_column_and_shows_lines_that_work_once_filled(corpora, refused):
     rows = [{"case_id": 1, "finding": "F", "plan": "P"}]
     message = refused(corpora.of, rows)
     assert "case_id, finding, plan" in message
-    assert corpora.of(rows, source=yaml.safe_load(message.partition("source:\n")[2])).texts == [("F", "P")]
+    hint = message.partition("plain text:\n")[2]
+    assert not any(column in hint for column in rows[0])
+    filled = yaml.safe_load(hint.replace("...", "finding", 1).replace("...", "plan"))
+    assert corpora.of(rows, source=filled).texts == [("F", "P")]
 
 
 def test_a_misspelt_field_is_named_with_the_nearest(corpora, refused):

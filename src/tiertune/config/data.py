@@ -66,6 +66,9 @@ class Reading(Section):
     reasoning: Text | None = Field(None, description="A template for the reasoning before the answer.")
     text: Text | None = Field(None, description="A template for plain text, in place of the three above.")
     system: Text | None = Field(None, description="A system prompt (a template) for chats that have none.")
+    ignore_columns: list[Text] = Field(
+        [], description="Columns that are left out on purpose: not recognised, and not warned of."
+    )
     group_by: Text | None = Field(None, description="A field. Rows that agree in it stay on one side.")
     split: Literal["auto", "train", "eval"] = Field("auto", description="The side that the rows go to.")
     keywords: Literal["oncology"] | Annotated[list[Text], Field(min_length=1)] | None = Field(
@@ -80,6 +83,13 @@ class Reading(Section):
         if isinstance(given, str) and given != "oncology":
             raise ValueError("give `oncology`, or a list, such as [sarcoma, bone tumour].")
         return given
+
+    @field_validator("ignore_columns", mode="before")
+    @classmethod
+    def _take_a_lone_column(cls, given: object) -> object:
+        """YAML reads a column named 2024 as a number, and an empty key as null."""
+        names = given if isinstance(given, list) else [] if given is None else [given]
+        return [str(name) if type(name) is int else name for name in names]
 
     @field_validator("encoding")
     @classmethod

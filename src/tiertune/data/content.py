@@ -1,4 +1,4 @@
-"""Views of a row's content, which is `{"messages", "tools"?}` or `{"text"}`."""
+"""Views of a row's content, which is `{"messages", "tools"?, "rejected"?}` or `{"text"}`."""
 
 import hashlib
 
@@ -9,7 +9,7 @@ from tiertune.data.reasons import Reason, Rejected
 from tiertune.files import Json
 from tiertune.records import Message
 
-CONTENT_KEYS = ("messages", "tools", "text")
+CONTENT_KEYS = ("messages", "tools", "rejected", "text")
 
 
 def serialised(value: object) -> bytes:
@@ -42,9 +42,18 @@ def answer_text(content: Json) -> str:
 
 
 def system_text(content: Json) -> str:
-    """All that is neither prompt nor answer: the system prompt and the tools."""
-    tools = serialised(content["tools"]).decode() if "tools" in content else ""
-    return "" if "text" in content else _said_by(content, "system") + tools
+    """All that is neither prompt nor answer: system prompt, tools, rejected answer and loss weights."""
+    if "text" in content:
+        return ""
+    text = _said_by(content, "system")
+    if "tools" in content:
+        text += serialised(content["tools"]).decode()
+    if "rejected" in content:
+        text += f"\n{turn_text(content['rejected'])}"
+    for at, message in enumerate(content["messages"]):
+        if "weight" in message:
+            text += f"\nturn {at} has weight {message['weight']:g}"
+    return text
 
 
 def _said_by(content: Json, *roles: str) -> str:

@@ -60,6 +60,21 @@ def is_blank(value: object) -> bool:
     return not value or value.isspace() if isinstance(value, str) else value is None or value is MISSING
 
 
+def is_empty(value: object) -> bool:
+    """Blank, or a list or object that holds nothing else."""
+    if isinstance(value, dict | list):
+        return all(map(is_empty, value.values() if isinstance(value, dict) else value))
+    return is_blank(value)
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if is_blank(value) else [value]
+
+
+def as_lines(value: Any) -> str:
+    return "\n".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
+
+
 def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
@@ -94,7 +109,11 @@ def look_up(value: Any, path: str) -> Any:
     return look_up(value, rest) if rest and value is not MISSING else value
 
 
-def _member(mapping: Mapping[str, Any], name: str) -> Any:
+def key_of(mapping: Mapping[str, Any], name: str) -> str | None:
     if name in mapping:
-        return mapping[name]
-    return next((value for key, value in mapping.items() if plain_name(key) == plain_name(name)), MISSING)
+        return name
+    return next((key for key in mapping if plain_name(key) == plain_name(name)), None)
+
+
+def _member(mapping: Mapping[str, Any], name: str) -> Any:
+    return MISSING if (key := key_of(mapping, name)) is None else mapping[key]

@@ -2,11 +2,12 @@
 
 Each pattern suits both RE2, which picks out the few texts with a match, and `re`, which edits them.
 Where a pattern has a group, that is the identifier and the rest is its label.
+`re` backtracks, so no pattern may scan one stretch of text from many starts.
 """
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from functools import partial
 from typing import Any
 
 from tiertune.data.patterns import matches
@@ -53,29 +54,43 @@ PATTERNS = {
 }
 _ANY = "|".join(f"(?:{pattern})" for pattern in PATTERNS.values())
 _UNIT = re.compile(r" ?(?:[mµunk]?g|mcg|m[lL]|c?Gy|IU|units|mmol)\b")
+_COMPILED = {kind: re.compile(pattern, re.ASCII) for kind, pattern in PATTERNS.items()}
+# An address could start at each dot or hyphen of a long run. If the first start fails so do all, and
+# the run is passed over whole.
+_COMPILED["email"] = re.compile(rf"{PATTERNS['email']}|(?P<passed_over>\b[\w.%+-]{{32,}})", re.ASCII)
+_ESCAPE = re.compile(r"\\++(u[0-9a-fA-F]{4}|[nrt\"'/]|)")
+_ESCAPED = {"n": "\n", "r": "\r", "t": "\t", "": "\\"}
 
 
 def find_identifiers(texts: Sequence[str]) -> list[list[str]]:
     """The kinds of identifier in each text."""
     found: list[list[str]] = [[] for _ in texts]
-    suspects = [index for index, match in enumerate(matches(texts, _ANY)) if match]
+    both = [f"{text}\n{_ESCAPE.sub(_unescaped, text)}" if "\\" in text else text for text in texts]
+    suspects = [index for index, match in enumerate(matches(both, _ANY)) if match]
     for kind, pattern in PATTERNS.items() if suspects else ():
-        for index, match in zip(suspects, matches([texts[i] for i in suspects], pattern), strict=True):
+        for index, match in zip(suspects, matches([both[i] for i in suspects], pattern), strict=True):
             if match and redact(texts[index], [kind]) != texts[index]:
                 found[index].append(kind)
     return found
 
 
 def redact(text: str, kinds: Iterable[str] = PATTERNS) -> str:
+    """JSON in a text is also searched as it reads: in `\\nMRN`, the label does not start a word."""
     for kind in kinds:
-        text = re.sub(PATTERNS[kind], partial(_placeholder, kind), text, flags=re.ASCII)
+        if "\\" in text:
+            text = _replaced(text, _escaped_spans(text, kind), kind)
+        text = _replaced(text, _spans(text, kind), kind)
     return text
 
 
 def redact_within(value: Any, key: str = "") -> Any:
     """Redact every text in a JSON value. In a tool's arguments, a key is the label of its value."""
     if isinstance(value, dict):
-        return {name: redact_within(item, name) for name, item in value.items()}
+        redacted: dict[str, Any] = {}
+        for at, (name, item) in enumerate(value.items()):
+            shown = redact(name)
+            redacted[f"{shown} {at + 1}" if shown in redacted else shown] = redact_within(item, shown)
+        return redacted
     if isinstance(value, list):
         return [redact_within(item, key) for item in value]
     label, text = f'"{key}": ', redact(str(value))
@@ -83,10 +98,42 @@ def redact_within(value: Any, key: str = "") -> Any:
     return value if text == str(value) else text
 
 
-def _placeholder(kind: str, match: re.Match[str]) -> str:
-    text, (start, end) = match.string, match.span(match.lastindex or 0)
-    if kind in ("phone", "ssn") and not match.lastindex and _UNIT.match(text, end):
-        return match[0]  # Dose steps, such as 250-500-1000 mg.
-    if kind == "name" and text.startswith(":", end) and " " in text[start:end]:
-        end = text.rindex(" ", start, end)  # The last word is the next label: `Name: Jo Lee Born: ...`.
-    return f"{text[match.start() : start]}[{kind.upper()}]{text[end : match.end()]}"
+def _spans(text: str, kind: str) -> list[tuple[int, int]]:
+    spans = []
+    for match in _COMPILED[kind].finditer(text):
+        start, end = match.span(match.lastindex or 0)
+        if match.lastgroup == "passed_over":
+            continue
+        if kind in ("phone", "ssn") and not match.lastindex and _UNIT.match(text, end):
+            continue  # Dose steps, such as 250-500-1000 mg.
+        if kind == "name" and text.startswith(":", end) and " " in text[start:end]:
+            end = text.rindex(" ", start, end)  # The last word is the next label: `Name: Jo Lee Born: ...`.
+        spans.append((start, end))
+    return spans
+
+
+def _escaped_spans(text: str, kind: str) -> list[tuple[int, int]]:
+    """What is found once the escapes are undone, by its place in `text`."""
+    if not (spans := _spans(_ESCAPE.sub(_unescaped, text), kind)):
+        return []
+    places, saved = [], [0]
+    for escape in _ESCAPE.finditer(text):
+        places.append(escape.start() - saved[-1])
+        saved.append(saved[-1] + len(escape[0]) - 1)
+    return [
+        (start + saved[bisect_left(places, start)], end + saved[bisect_left(places, end)])
+        for start, end in spans
+    ]
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    """One character, however many times it was escaped."""
+    code = escape[1]
+    return chr(int(code[1:], 16)) if code.startswith("u") else _ESCAPED.get(code, code)
+
+
+def _replaced(text: str, spans: list[tuple[int, int]], kind: str) -> str:
+    edges = [0, *(edge for span in spans for edge in span), len(text)]
+    return f"[{kind.upper()}]".join(
+        text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)
+    )

@@ -2,10 +2,9 @@
 
 import hashlib
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -15,15 +14,16 @@ from tiertune.data.fields import as_text, look_up, plain_name
 from tiertune.data.identifiers import find_identifiers, redact, redact_within
 from tiertune.data.keywords import keyword_pattern
 from tiertune.data.limits import Unreadable
+from tiertune.data.notes import Notes
 from tiertune.data.patterns import matches
 from tiertune.data.readers import read_rows
 from tiertune.data.readers.raw import Hints, RawRow
 from tiertune.data.reasons import Reason, Rejected
+from tiertune.data.recognition import what_is_missing
 from tiertune.data.shapes import Shaper, absent_fields
 from tiertune.data.templates import field_path
 from tiertune.errors import UserError
-from tiertune.files import Json, write_json
-from tiertune.jobs.data import NOTES
+from tiertune.files import Json
 
 _BATCH_CHARS = 2**20
 _RAW_CHARS = 10_000
@@ -42,28 +42,26 @@ class Row:
         self.place.setdefault("reason", reason)
 
 
-@dataclass
-class Notes:
-    """What `rows.jsonl` does not say about a source. `identifiers` and `changes` count rows."""
-
-    identifiers: Counter[str] = field(default_factory=Counter)
-    changes: Counter[str] = field(default_factory=Counter)
-    warnings: list[str] = field(default_factory=list)
-
-
 class SourceReader:
-    def __init__(self, source: Source, config_key: str, notes: Notes, *, benchmark: bool) -> None:
+    def __init__(
+        self,
+        source: Source,
+        config_key: str,
+        files: Mapping[str, Path],
+        scratch: Path,
+        notes: Notes,
+        *,
+        benchmark: bool,
+    ) -> None:
         self._source, self._config_key, self._notes, self._benchmark = source, config_key, notes, benchmark
-        self._shaper = Shaper(source, benchmark=benchmark)
-        self._shaper.changes = notes.changes
+        self._files, self._scratch = files, scratch
+        self._shaper = Shaper(source, notes, self._read_again, benchmark=benchmark)
         self._ids_met: set[str] = set()
 
-    def batches(
-        self, files: Mapping[str, Path], eval_ids: Collection[str], scratch: Path
-    ) -> Iterator[list[Row]]:
+    def batches(self, eval_ids: Collection[str]) -> Iterator[list[Row]]:
         batch, chars = [], 0
-        for name, path in files.items():
-            for row in self._file_rows(name, path, eval_ids, scratch):
+        for name, path in self._files.items():
+            for row in self._file_rows(name, path, eval_ids):
                 batch.append(row)
                 chars += len(row.text) + 100
                 if chars > _BATCH_CHARS:
@@ -78,31 +76,43 @@ class SourceReader:
                 )
             self._notes.warnings.append(f"{problem}.")
 
-    def _file_rows(self, name: str, path: Path, eval_ids: Collection[str], scratch: Path) -> Iterator[Row]:
-        def warn(warning: str) -> None:
-            self._notes.warnings.append(f"{name}: {warning}")
-
+    def _raw_rows(self, path: Path, warn: Callable[[str], None], scratch: Path) -> Iterator[RawRow]:
         source = self._source
         hints = Hints(self._shaper.fits, warn, source.encoding, source.table, source.columns, source.row_per)
-        columns: dict[str, None] = {}
-        absent, read, recognised = self._shaper.fields, 0, False
         try:
-            for raw in read_rows(path, hints, scratch):
-                read += 1
-                if isinstance(raw.fields, dict):
-                    if len(columns) < _COLUMNS_SHOWN:
-                        columns |= dict.fromkeys(raw.fields)
-                    raw.fields["_file"] = name
-                    recognised = recognised or self._shaper.fits(raw.fields)
-                    if absent:
-                        with suppress(Rejected):
-                            absent = absent_fields(raw.fields, absent)
-                yield self._row(name, raw, eval_ids)
-            if not read:
+            rows = read_rows(path, hints, scratch)
+            if (first := next(rows, None)) is None:
                 raise Unreadable("it holds no rows. Export it again, or take it out of the source.")
+            yield first
+            yield from rows
         except Unreadable as error:
             where = f"{path}, line {error.line}" if error.line else path
             raise UserError(f"{self._config_key}: cannot read {where}: {error}") from None
+
+    def _read_again(self) -> Iterator[Json]:
+        """While a file is being read, so its unpacked copy must not be overwritten."""
+        scratch = self._scratch / "again"
+        scratch.mkdir(exist_ok=True)
+        for path in self._files.values():
+            rows = self._raw_rows(path, lambda _: None, scratch)
+            yield from (raw.fields for raw in rows if isinstance(raw.fields, dict))
+
+    def _file_rows(self, name: str, path: Path, eval_ids: Collection[str]) -> Iterator[Row]:
+        def warn(warning: str) -> None:
+            self._notes.file_warnings[warning].append(name)
+
+        columns: dict[str, None] = {}
+        absent, recognised = self._shaper.fields, False
+        for raw in self._raw_rows(path, warn, self._scratch):
+            if isinstance(raw.fields, dict):
+                if len(columns) < _COLUMNS_SHOWN:
+                    columns |= dict.fromkeys(raw.fields)
+                raw.fields["_file"] = name
+                recognised = recognised or self._shaper.fits(raw.fields)
+                if absent:
+                    with suppress(Rejected):
+                        absent = absent_fields(raw.fields, absent)
+            yield self._row(name, raw, eval_ids)
         if columns and (absent or not (recognised or self._source.prompt or self._source.text)):
             raise UserError(self._misfit(path, list(columns)[:_COLUMNS_SHOWN], absent))
 
@@ -145,11 +155,13 @@ class SourceReader:
             nearest = get_close_matches(absent[0], names, n=1)
             hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
             return f"{self._config_key}: no row of {path} has the field '{absent[0]}'.{hint} {found}"
-        likely = [name for name in names if not plain_name(name).endswith(("id", "key"))] or names
+        ignored = set(map(plain_name, self._source.ignore_columns))
         return (
-            f"{self._config_key}: the shape of {path} is not recognised. {found} If those are "
-            "not names, add a header row. Otherwise add lines like these to the source:\n"
-            f'  prompt: "{{{likely[0]}}}"\n  response: "{{{likely[-1]}}}"'
+            f"{self._config_key}: the shape of {path} is not recognised. "
+            f"{what_is_missing(set(map(plain_name, columns)) - ignored)} {found} If those are not names, "
+            "add a header row, or name the columns with `columns: [...]`. Otherwise add these lines to the "
+            'source, each with its column in the braces, or `text: "{...}"` alone for plain text:\n'
+            '  prompt: "{...}"\n  response: "{...}"'
         )
 
 
@@ -187,19 +199,11 @@ def lines(rows: Iterable[Row]) -> Iterator[bytes]:
     return (serialised(row.place | (row.content or {"raw": row.text})) + b"\n" for row in rows)
 
 
-def write_notes(folder: Path, notes: Notes) -> None:
-    counts = {
-        "identifiers": dict(sorted(notes.identifiers.items())),
-        "changes": dict(sorted(notes.changes.items())),
-    }
-    write_json(folder / NOTES, {"format_version": 1, **counts, "warnings": notes.warnings})
-
-
 def _group(fields: Json, group_by: str) -> str:
     """A digest, since a group is often a patient's number."""
     value = " ".join(as_text(look_up(fields, field_path(group_by.strip("{}")))).casefold().split())
     if not value:
         raise Rejected(Reason.NO_GROUP)
     # A spreadsheet or a data frame turns patient 007 into 7 or 7.0.
-    value = re.sub(r"^0*(\d+?)(?:\.0)?$", r"\1", value)
+    value = re.sub(r"^0*(0|[^\D0]\d*)(?:\.0)?$", r"\1", value)
     return hashlib.sha256(value.encode(errors="replace")).hexdigest()[:16]

@@ -14,13 +14,18 @@ class Reason(StrEnum):
     RAGGED = "more cells than columns"
     UNKNOWN_SHAPE = "unrecognised shape"
     MALFORMED_CHAT = "malformed conversation"
+    MEDIA = "image, audio or video"
+    LABEL_LIST = "list of labels"
+    PARTLY_TRAINED = "partly flagged answer"
     NO_GROUP = "empty group_by field"
     NO_PROMPT = "empty prompt"
     EMPTY_TEXT = "empty text"
     NO_ANSWER = "no answer"
     EMPTY_ANSWER = "empty answer"
+    NO_SUCH_OPTION = "answer is no option"
 
     REPEATED_HEADER = "repeated header"
+    MARKED_BAD = "marked bad"
     NO_KEYWORD = "no keyword"
     TOO_SHORT = "too short"
     TOO_LONG = "too long"
@@ -35,11 +40,19 @@ class Reason(StrEnum):
 
 REASONS = tuple(Reason)
 FAULTS = frozenset(REASONS[: REASONS.index(Reason.REPEATED_HEADER)])
-"""Malformed or answerless rows, which count towards `max_rejected_fraction`."""
+"""Malformed, unsupported or answerless rows, which count towards `max_rejected_fraction`."""
+UNSUPPORTED = frozenset((Reason.MEDIA, Reason.LABEL_LIST, Reason.PARTLY_TRAINED))
+ASKED_FOR = frozenset(
+    (
+        *(Reason.NO_KEYWORD, Reason.TOO_SHORT, Reason.TOO_LONG, Reason.IDENTIFIER),
+        *(Reason.OVERLAPS_BENCHMARK, Reason.OVER_CAP, Reason.OVER_WEIGHT),
+    )
+)
+"""Given only by a filter that the config sets."""
 
 
 class Rejected(Exception):
-    """`detail` goes into rejected.jsonl, so it never quotes the row."""
+    """`detail` goes into rejected.jsonl, so it quotes nothing of the row but names of fields and files."""
 
     def __init__(self, reason: Reason, detail: str | None = None) -> None:
         super().__init__(reason, detail)
