@@ -2,10 +2,12 @@
 
 from tiertune.chain.runner import run
 from tiertune.errors import exit_on_user_error
-from tiertune.evaluation.benchmarks import fetch_benchmarks
-from tiertune.jobs.evaluation import FetchBenchmarks
+from tiertune.evaluation.benchmarks import Fetcher
+from tiertune.jobs.benchmarks import REVISIONS, FetchBenchmarks
 
 if __name__ == "__main__":
     with exit_on_user_error():
         job = FetchBenchmarks.from_command_line()
-        run(job, lambda work: fetch_benchmarks(job.project.config.evaluation, work.out))
+        job.inputs()  # Names a folder that is missing.
+        fetcher = Fetcher(job.project.config.evaluation)
+        run(job, lambda work: fetcher.write(work.out, work.scratch), found={REVISIONS: fetcher.revisions})

@@ -1,5 +1,6 @@
 """Download a source's files: from its URLs, or from the Hub at a pinned commit."""
 
+from functools import partial
 from pathlib import Path
 
 from tiertune.chain.pins import write_pin
@@ -26,8 +27,7 @@ def fetch(job: FetchData) -> list[Path]:
     return files
 
 
-def record(job: FetchData, files: list[Path], work: Work) -> None:
-    digests = {path.as_posix(): job.project.digests.of(path) for path in files}
+def record(job: FetchData, digests: dict[str, str], work: Work) -> None:
     write_json(work.out / "fetched.json", {"format_version": 1, "revision": job.commit, "files": digests})
 
 
@@ -35,4 +35,5 @@ if __name__ == "__main__":
     with exit_on_user_error():
         job = FetchData.from_command_line()
         files = fetch(job)
-        run(job, lambda work: record(job, files, work), external=files)
+        digests = {path.as_posix(): job.project.digests.of(path) for path in files}
+        run(job, partial(record, job, digests), found={"files": digests}, external=files)

@@ -15,9 +15,10 @@ log = logging.getLogger("tiertune.fetch_model")
 
 
 def download(job: FetchModel) -> list[Path]:
-    from tiertune.training.download import HubModel
+    from tiertune.training.download import HubModel, clear_leftovers
 
     tier = job.tier
+    clear_leftovers(tier)
     model = HubModel.look_up(tier, read_pin("models", tier.model, tier.revision))
     if not model.is_cached:
         model.download(weights=False)

@@ -1,85 +1,23 @@
 """The real HTTP and Hub clients against a server on the loopback interface."""
 
 import gzip
-import hashlib
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
 
 import pytest
-from huggingface_hub import constants
 
 from support.corpora import build, distinct_rows, jsonl, parquet, qa, table
+from support.web import serving, sha256
 from tiertune.jobs.data import FetchData
 
 BODY = jsonl(distinct_rows(5)).encode()
 OLD, NEW = "a" * 40, "b" * 40
 
 
-def sha256(body):
-    return hashlib.sha256(body).hexdigest()
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_HEAD(self):
-        path = urlsplit(self.path).path
-        self.server.asked.append(path)
-        status, headers, body = self.server.routes.get(path, (404, {"X-Error-Code": "RepoNotFound"}, b""))
-        self.send_response(status)
-        for name, value in ({"Content-Length": len(body), "ETag": sha256(body)} | headers).items():
-            self.send_header(name, value)
-        self.end_headers()
-        return path, body
-
-    def do_GET(self):
-        path, body = self.do_HEAD()
-        self.wfile.write(self.server.sent_instead.get(path, body))
-
-    def log_message(self, *_):
-        pass
-
-
-class Server(ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
-        self.routes, self.sent_instead, self.asked = {}, {}, []
-
-    def publish(self, commit, files, configs=None):
-        """Make `commit` the head of the dataset lab/cases."""
-        siblings = [
-            {"rfilename": name, "lfs": {"sha256": sha256(body), "size": len(body), "pointerSize": 130}}
-            for name, body in files.items()
-        ]
-        info = {"id": "lab/cases", "sha": commit, "siblings": siblings, "cardData": {"configs": configs}}
-        for revision in ("", f"/revision/{commit}"):
-            self.routes[f"/api/datasets/lab/cases{revision}"] = (200, {}, json.dumps(info).encode())
-        for name, body in files.items():
-            self.routes[f"/datasets/lab/cases/resolve/{commit}/{name}"] = (
-                200,
-                {"X-Repo-Commit": commit},
-                body,
-            )
-
-
 @pytest.fixture
 def server(monkeypatch):
-    with Server() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
-        for name, value in {
-            "ENDPOINT": server.url,
-            "HUGGINGFACE_CO_URL_TEMPLATE": template,
-            "HF_HUB_OFFLINE": False,
-        }.items():
-            monkeypatch.setattr(constants, name, value)
-        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-        monkeypatch.setenv("HF_ENDPOINT", server.url)
-        monkeypatch.setattr("time.sleep", lambda _: None)  # The Hub client waits between its tries.
+    with serving(monkeypatch) as server:
         server.routes["/rows.jsonl"] = (200, {}, BODY)
         yield server
-        server.shutdown()
 
 
 def url_project(corpora, server, files=None, **source):

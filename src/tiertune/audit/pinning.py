@@ -1,6 +1,7 @@
 """Moves the pins in `tiertune.lock` to the commits that their revisions name today."""
 
 from collections.abc import Collection
+from functools import partial
 
 from tiertune.chain.pins import LOCK_FILE, Kind, all_pins, write_pin
 from tiertune.errors import UserError
@@ -31,8 +32,13 @@ def _resolve(kind: Kind, repository: str, revision: str) -> str:
     from huggingface_hub import HfApi
     from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 
+    from tiertune.chain.retries import retried
+
+    ask = partial(
+        HfApi().repo_info, repository, revision=revision, repo_type=kind.removesuffix("s"), timeout=30
+    )
     try:
-        return str(HfApi().repo_info(repository, revision=revision, repo_type=kind.removesuffix("s")).sha)
+        return str(retried(repository, ask).sha)
     except HfHubHTTPError as error:
         problem = f"the Hub answered {error.response.status_code}. Check the name, the revision and HF_TOKEN"
     except (httpx.TransportError, OfflineModeIsEnabled):

@@ -12,16 +12,20 @@ MAX_EXPANDED_SIZE = 2 * MAX_BYTES
 """In characters, with every alias written out and one more for each value."""
 
 
+class OverLimit(UserError):
+    pass
+
+
 def read_limited(path: Path) -> bytes:
     with path.open("rb") as file:
         content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
-        raise UserError(f"{path} is larger than the {MAX_BYTES // 2**20} MiB that a YAML file may have.")
+        raise OverLimit(f"{path} is larger than the {MAX_BYTES // 2**20} MiB that a YAML file may have.")
     return content
 
 
-def check_limits(text: str | bytes) -> None:
-    """Raises `MarkedYAMLError`. Parsing alone neither recurses nor follows an alias, so it is safe."""
+def check_limits(path: Path, text: str) -> None:
+    """Parsing alone neither recurses nor follows an alias, so it is safe."""
     size, anchored = 0, dict[str | None, tuple[int, int] | None]()
     open_nodes: list[tuple[str | None, int]] = []
     heights = [0]
@@ -40,14 +44,15 @@ def check_limits(text: str | bytes) -> None:
             size += len(event.value) + 1
         elif isinstance(event, yaml.AliasEvent):
             if (target := anchored.get(event.anchor, (0, 0))) is None:
-                raise _at(event, "an alias stands inside the value that it names")
+                raise _at(path, event, "an alias stands inside the value that it names")
             size, height = size + target[0], target[1]
         heights[-1] = max(heights[-1], height)
         if len(open_nodes) + height > MAX_DEPTH:
-            raise _at(event, f"values are nested more than {MAX_DEPTH} deep")
+            raise _at(path, event, f"values are nested more than {MAX_DEPTH} deep")
         if size > MAX_EXPANDED_SIZE:
-            raise _at(event, f"its aliases expand to more than {MAX_EXPANDED_SIZE // 2**20} MiB")
+            raise _at(path, event, f"its aliases expand to more than {MAX_EXPANDED_SIZE // 2**20} MiB")
 
 
-def _at(event: yaml.Event, problem: str) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
+def _at(path: Path, event: yaml.Event, problem: str) -> OverLimit:
+    line = event.start_mark.line + 1 if event.start_mark else 1
+    return OverLimit(f"{path}, line {line}: {problem}. Mend the YAML there.")

@@ -8,7 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from tiertune.config.evaluation import METRICS, Evaluation
+from tiertune.config.yaml_files import Loader, read_yaml
+from tiertune.config.yaml_limits import OverLimit
 from tiertune.errors import UserError
+from tiertune.evaluation.benchmark_data import TaskData
 from tiertune.files import read_json, write_json
 
 log = logging.getLogger(__name__)
@@ -17,18 +20,39 @@ _BATCH_SIZE = {"cpu": 1, "cuda": 16}
 _SPLITS = ("training_split", "validation_split", "test_split", "fewshot_split")
 
 
-def fetch_benchmarks(settings: Evaluation, out: Path) -> None:
-    """Write each task's data as Parquet, and in `tasks.json` where its definition is."""
-    tasks = {}
-    for name, (root, definition) in _find(settings).items():
-        config = _read_definition(_roots(settings)[root] / definition)
-        _main_metric(config)
-        splits = _download(config)
-        for split in {config.get(key) for key in _SPLITS} & set(splits):
-            (out / name).mkdir(exist_ok=True)
-            splits[split].to_parquet(out / name / f"{split}.parquet")
-        tasks[name] = {"root": root, "definition": definition.as_posix()}
-    write_json(out / "tasks.json", {"format_version": 1, "tasks": tasks})
+class Fetcher:
+    """Finds the tasks and pins their datasets as it is made, since the pins are part of the build's key."""
+
+    def __init__(self, settings: Evaluation) -> None:
+        self._places = _find(settings)
+        roots = _roots(settings)
+        self._configs = {
+            name: _read_definition(roots[root] / definition)
+            for name, (root, definition) in self._places.items()
+        }
+        for config in self._configs.values():
+            _main_metric(config)
+        self._data = {name: TaskData.pinned(config) for name, config in self._configs.items()}
+
+    @property
+    def revisions(self) -> dict[str, list[str]]:
+        """Those that are pinned, by repository."""
+        pins = sorted({(data.path, data.revision) for data in self._data.values() if data.revision})
+        return {path: [revision for other, revision in pins if other == path] for path, _ in pins}
+
+    def write(self, out: Path, scratch: Path) -> None:
+        """Each task's data as Parquet, and in `tasks.json` where its definition is."""
+        tasks = {}
+        for name, (root, definition) in self._places.items():
+            config, splits = self._configs[name], self._data[name].load(scratch / "datasets")
+            if (scored := config.get("test_split") or config.get("validation_split")) not in splits:
+                known = ", ".join(splits)
+                raise UserError(f"The data of the benchmark {name} has no split '{scored}', only: {known}.")
+            (out / name).mkdir()
+            for split in {config.get(key) for key in _SPLITS} & set(splits):
+                splits[split].to_parquet(out / name / f"{split}.parquet")
+            tasks[name] = {"root": root, "definition": definition.as_posix()}
+        write_json(out / "tasks.json", {"format_version": 1, "tasks": tasks})
 
 
 def run_benchmarks(model: Any, tokenizer: Any, settings: Evaluation, fetched: Path) -> dict[str, list[float]]:
@@ -68,6 +92,7 @@ def _find(settings: Evaluation) -> dict[str, tuple[str, Path]]:
     roots = _roots(settings)
     from lm_eval.tasks import TaskManager
 
+    faults = _unreadable_definitions(settings.benchmark_folder) if settings.benchmark_folder else {}
     names, found, known = sorted(set(settings.benchmarks)), {}, []
     for root, folder in roots.items():
         index = TaskManager(include_path=folder.resolve(), include_defaults=False).task_index
@@ -80,9 +105,36 @@ def _find(settings: Evaluation) -> dict[str, tuple[str, Path]]:
             found[name] = root, index[name].yaml_path.relative_to(folder.resolve())
         if len(found) == len(names):
             return found
+        for path, fault in faults.items():
+            if any(name.encode() in path.read_bytes() for name in names if name not in found):
+                raise fault
     missing = next(name for name in names if name not in found)
     hint = "".join(f" Did you mean '{nearest}'?" for nearest in get_close_matches(missing, known, n=1))
     raise UserError(f"evaluation.benchmarks: there is no task '{missing}'.{hint}")
+
+
+class _DefinitionLoader(Loader):
+    pass
+
+
+_DefinitionLoader.add_constructor("!function", Loader.construct_scalar)
+
+
+def _unreadable_definitions(folder: Path) -> dict[Path, UserError]:
+    """The harness reads every one with no limit, and passes in silence over those that it cannot read."""
+    paths, faults = sorted(path.resolve() for path in folder.rglob("*.yaml")), {}
+    for path in paths:
+        try:
+            definition = read_yaml(path, _DefinitionLoader) if path.is_file() else None
+        except OverLimit:
+            raise
+        except UserError as fault:
+            faults[path] = fault
+            continue
+        included = definition.get("include", []) if isinstance(definition, dict) else []
+        for name in included if isinstance(included, list) else [included]:
+            paths += {(path.parent / str(name)).resolve()} - set(paths)
+    return faults
 
 
 def _read_definition(path: Path) -> dict[str, Any]:
@@ -99,33 +151,6 @@ def _main_metric(config: dict[str, Any]) -> str:
         if entry["metric"] in ("acc", "acc_norm", "exact_match") and not config.get("unsafe_code"):
             return str(entry["metric"])
     raise UserError(f"evaluation.benchmarks: {config['task']} is not scored by acc, acc_norm or exact_match.")
-
-
-def _download(config: dict[str, Any]) -> Any:
-    from datasets import disable_progress_bars, load_dataset
-
-    disable_progress_bars()
-    path, subset = config.get("dataset_path"), config.get("dataset_name")
-    options = {
-        key: value
-        for key, value in (config.get("dataset_kwargs") or {}).items()
-        if key != "trust_remote_code"
-    }
-    try:
-        if config.get("custom_dataset"):
-            return config["custom_dataset"](**config.get("metadata", {}), **options)
-        try:
-            return load_dataset(path, subset, **options)
-        except RuntimeError as error:
-            if "scripts are no longer supported" not in str(error):
-                raise
-        log.warning("%s is published as a script. Reading the Hub's Parquet copy of it instead.", path)
-        return load_dataset(path, data_dir=subset, revision="refs/convert/parquet")
-    except (OSError, ValueError, RuntimeError) as error:
-        raise UserError(
-            f"The data of the benchmark {config['task']} ({path}) cannot be fetched: {error}. "
-            "Check the network and HF_TOKEN, or remove it from `evaluation.benchmarks`."
-        ) from None
 
 
 def _offline_task(config: dict[str, Any], folder: Path) -> Any:

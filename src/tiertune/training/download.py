@@ -3,8 +3,9 @@
 import logging
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -17,6 +18,8 @@ from huggingface_hub.errors import (
     RevisionNotFoundError,
 )
 
+from tiertune.chain.locks import lock
+from tiertune.chain.retries import cause, retried
 from tiertune.config import Tier
 from tiertune.errors import UserError
 from tiertune.files import read_json
@@ -42,13 +45,15 @@ class HubModel:
     def look_up(cls, tier: Tier, pinned: str | None) -> Self:
         """Ask the Hub. Where it cannot be reached, a whole copy in the cache will do."""
         revision = pinned or tier.revision or "main"
+        cached = cls._cached(tier, revision)
+        ask = partial(
+            HfApi().model_info, tier.model, revision=revision, files_metadata=True, timeout=_TIMEOUT_SECONDS
+        )
         try:
             with _explaining_failure(tier):
-                info = HfApi().model_info(
-                    tier.model, revision=revision, files_metadata=True, timeout=_TIMEOUT_SECONDS
-                )
+                info = ask() if pinned and cached else retried(tier.model, ask)
         except _Unreachable:
-            if (cached := cls._cached(tier, revision)) is None:
+            if cached is None:
                 raise
             log.warning(
                 "The Hub cannot be reached, so %s is the cached commit %s.", tier.model, cached.commit
@@ -85,10 +90,25 @@ class HubModel:
 
     def download(self, *, weights: bool) -> list[Path]:
         names = sorted(name for name in self.sizes if weights or name.endswith(SMALL_FILE_SUFFIXES))
-        if missing := [name for name in names if not (self.folder / name).exists()]:
-            with _explaining_failure(self.tier):
+
+        def fetch_missing() -> None:
+            if missing := [name for name in names if not (self.folder / name).exists()]:
                 snapshot_download(self.tier.model, revision=self.commit, allow_patterns=missing)
+
+        with _explaining_failure(self.tier):
+            retried(self.tier.model, fetch_missing, progress=lambda: -self.missing_bytes)
         return [self.folder / name for name in names]
+
+
+def clear_leftovers(tier: Tier) -> None:
+    """The Hub's client never returns to a part that a killed process left. A live one's is locked."""
+    locks = Path(constants.HF_HUB_CACHE, ".locks", _cache(tier).name)
+    for part in _cache(tier).glob("blobs/*.incomplete"):
+        # The cache may be another user's.
+        with suppress(OSError):
+            if held := lock(locks / f"{part.name.partition('.')[0]}.lock", wait=False):
+                with held:
+                    part.unlink()
 
 
 def _cache(tier: Tier) -> Path:
@@ -123,9 +143,10 @@ def _explaining_failure(tier: Tier) -> Iterator[None]:
             f"The model '{tier.model}' is neither a folder nor on the Hub. Check its spelling; "
             "for a private model set HF_TOKEN in the environment or .env."
         ) from None
-    except (httpx.HTTPError, ConnectionError, FileNotFoundError) as error:
-        cause = str(error).strip().partition("\n")[0]
+    except (httpx.HTTPError, OSError) as error:
+        if getattr(error, "errno", None):
+            raise  # A full disk, or the like.
         raise _Unreachable(
-            f"The model '{tier.model}' could not be fetched from the Hub at {constants.ENDPOINT} ({cause}). "
-            "Check its name and the network, or set `model` to a folder that holds it."
+            f"The model '{tier.model}' could not be fetched from the Hub at {constants.ENDPOINT} "
+            f"({cause(error)}). Check its name and the network, or set `model` to a folder that holds it."
         ) from None
