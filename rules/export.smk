@@ -1,3 +1,6 @@
+# Snakemake deletes a rule's outputs before it runs. So one rule makes an export in the store, and only when
+# that has succeeded does a second put it in the place of the earlier one.
+
 from tiertune.jobs.export import Convert, Merge
 
 
@@ -5,8 +8,7 @@ rule merge:
     input:
         this.inputs(Merge),
     output:
-        receipt="results/store/receipts/merge.{tier}.json",
-        merged=directory("results/{tier}/merged"),
+        stored=temp(touch(".snakemake/tiertune/stored/merge.{tier}")),
     log:
         "results/logs/merge.{tier}.log",
     params:
@@ -15,6 +17,20 @@ rule merge:
     message:
         "{params.reason}"
     shell:
+        "exec {params.command} --store-only"
+
+
+rule publish_merged:
+    input:
+        this.inputs(Merge, after=rules.merge.output),
+    output:
+        receipt="results/store/receipts/merge.{tier}.json",
+        merged=directory("results/{tier}/merged"),
+    params:
+        command=this.command(Merge, only_copies=True),
+    message:
+        "merge.{wildcards.tier}: its build is copied from the store"
+    shell:
         "exec {params.command}"
 
 
@@ -22,9 +38,7 @@ rule convert:
     input:
         this.inputs(Convert),
     output:
-        receipt="results/store/receipts/convert.{tier}.json",
-        gguf="results/{tier}/model.gguf",
-        check="results/{tier}/model.gguf.json",
+        stored=temp(touch(".snakemake/tiertune/stored/convert.{tier}")),
     log:
         "results/logs/convert.{tier}.log",
     params:
@@ -32,5 +46,20 @@ rule convert:
         command=this.command(Convert),
     message:
         "{params.reason}"
+    shell:
+        "exec {params.command} --store-only"
+
+
+rule publish_gguf:
+    input:
+        this.inputs(Convert, after=rules.convert.output),
+    output:
+        receipt="results/store/receipts/convert.{tier}.json",
+        gguf="results/{tier}/model.gguf",
+        check="results/{tier}/model.gguf.json",
+    params:
+        command=this.command(Convert, only_copies=True),
+    message:
+        "convert.{wildcards.tier}: its build is copied from the store"
     shell:
         "exec {params.command}"

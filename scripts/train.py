@@ -9,6 +9,7 @@ from tiertune.chain.runner import Work, run
 from tiertune.chain.store import UNFINISHED
 from tiertune.config import Tier
 from tiertune.errors import exit_on_user_error
+from tiertune.examples import untrained_tokens
 from tiertune.files import Json, read_json
 from tiertune.jobs.training import CONTINUES, Train
 from tiertune.training import launch
@@ -21,8 +22,10 @@ def resolve(job: Train) -> Json:
     """What `auto` comes to on this machine. It is part of the key."""
     from tiertune.modeling.device import choose_runtime
 
+    config = read_json(job.base_model.model_folder / "config.json")
+    # Only transformers' backend trains single rows of the embedding, and `auto` takes it for an unknown type.
     runtime = choose_runtime(
-        job.tier, read_json(job.base_model.model_folder / "config.json").get("model_type")
+        job.tier, None if untrained_tokens(job.encode.folder) else config.get("model_type")
     )
     return {"backend": runtime.backend, "precision": runtime.precision}
 

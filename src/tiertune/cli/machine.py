@@ -16,6 +16,7 @@ from tiertune.config import load_config
 from tiertune.errors import UserError
 from tiertune.findings import Finding
 from tiertune.jobs.training import Train
+from tiertune.terminal import printable
 from tiertune.workflow.image import ENTER, Image, surrounding_digest
 from tiertune.workflow.launch import snakemake
 
@@ -75,7 +76,7 @@ def _tier(job: Train, tokens_per_second: float | None, configfile: Path) -> Iter
 def _show(title: str, findings: Iterator[Finding]) -> bool:
     def line(finding: Finding) -> bool:
         mark = typer.style("ok  ", fg="green") if finding.ok else typer.style("FAIL", fg="red")
-        typer.echo(f"  {mark}  {finding.message}")
+        typer.echo(f"  {mark}  {printable(finding.message)}")
         return finding.ok
 
     typer.secho(title, bold=True)

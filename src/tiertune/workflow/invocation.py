@@ -6,11 +6,11 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from tiertune.chain.drift import report_drift
 from tiertune.chain.job import Job
@@ -24,23 +24,16 @@ from tiertune.jobs.models import TierJob
 from tiertune.logs import start_logging
 from tiertune.startup import collect_garbage_rarely
 from tiertune.workflow import cluster, inside
-from tiertune.workflow.cards import Cards
 from tiertune.workflow.image import Image, surrounding_digest
+from tiertune.workflow.placement import Placement, Rule, Wildcards, Workflow
 from tiertune.workflow.preemption import fail_lost_jobs
 from tiertune.workflow.signals import IGNORING_THE_TERMINAL, forward_stops
 
 log = logging.getLogger(__name__)
 
-Wildcards = Any
-Workflow = Any
-"""Snakemake's object of that name."""
-
 # A cluster job parses the Snakefile anew. It inherits these, and so sees the run as it was submitted.
 _SNAPSHOT = "TIERTUNE_SNAPSHOT"
 _IMAGE_STAMP = "TIERTUNE_IMAGE_STAMP"
-
-_LOCAL_MODELS = "local_models"
-"""The resource that keeps `--cores 8` from putting two models on one GPU."""
 
 
 class Invocation:
@@ -62,16 +55,22 @@ class Invocation:
         with exit_on_user_error():
             self.project = self._load() if workflow.is_main_process else self._inherit()
         self._image = Image.named_in(self.project.config)
+        self._placement = Placement(workflow, self._tier)
 
-    def inputs(self, stage: type[Job], suffix: str = "") -> Callable[[Wildcards], list[str]]:
-        """The receipts of the jobs that a job needs, and the config."""
+    def inputs(
+        self, stage: type[Job], suffix: str = "", *, after: Sequence[str] = ()
+    ) -> Callable[[Wildcards], list[str]]:
+        """The receipts of the jobs that a job needs, the config, and the outputs of the rules in `after`."""
 
         def paths(wildcards: Wildcards) -> list[str]:
             job = self._job(stage, wildcards, suffix)
             with exit_on_user_error():
                 paths = [*(str(need.receipt_path) for need in job.needs()), str(self.snapshot)]
+                paths += [pattern.format_map(dict(wildcards.items())) for pattern in after]
                 self._date_before_snapshot(job.receipt_path)
-                return paths if self._reason(job) else list(map(self._ancient, paths))
+                if not self._reason(job):
+                    return list(map(self._ancient, paths))
+                return [*paths, *(str(check.receipt_path) for check in job.checks())]
 
         return paths
 
@@ -82,14 +81,19 @@ class Invocation:
 
         return line
 
-    def command(self, stage: type[Job], suffix: str = "") -> Callable[[Wildcards], str]:
+    def command(
+        self, stage: type[Job], suffix: str = "", *, only_copies: bool = False
+    ) -> Callable[[Wildcards], str]:
+        """A job that `only_copies` a stored build needs no device."""
+
         def line(wildcards: Wildcards) -> str:
+            python = "python" if self._image else sys.executable
+            on_device = stage.stage in cluster.ON_DEVICE and not only_copies
+            cards = self._placement.on_own_cards(stage.stage, wildcards, python) if on_device else []
             if self._image:
-                cards = self._on_own_cards(stage, wildcards, "python")
                 command = self._image.stage_command(stage.stage, os.environ.get(_IMAGE_STAMP, "none"), cards)
             else:
-                cards = self._on_own_cards(stage, wildcards, sys.executable)
-                command = [*cards, sys.executable, "-P", str(inside.script(stage.stage))]
+                command = [*cards, python, "-P", str(inside.script(stage.stage))]
             if self._spans_nodes(stage, wildcards):
                 entry = (
                     self._image.entry(self._workflow.deployment_settings.apptainer_args)
@@ -100,7 +104,8 @@ class Invocation:
             arguments = [self._job(stage, wildcards, suffix).name, "--snapshot", str(self.snapshot)]
             return shlex.join([*self._job_prefix, *command, *arguments])
 
-        self._stages[line] = stage
+        if not only_copies:
+            self._stages[line] = stage
         return line
 
     def downloads(self, _: Wildcards) -> list[str]:
@@ -116,8 +121,6 @@ class Invocation:
 
         Rules that run a model get their tier's resources, unless the user has set one of that name.
         """
-        if _LOCAL_MODELS not in self._workflow.global_resources:
-            self._workflow.register_resource(_LOCAL_MODELS, max(1, len(self._cards.names)))
         for rule in self._workflow.rules:
             stage = self._stages.get(rule.params.get("command"))
             if stage and stage.online:
@@ -139,7 +142,7 @@ class Invocation:
                 )
         if self._workflow.non_local_exec or "fetch" in self._workflow.dag_settings.targets:
             os.environ["TIERTUNE_FETCH_ONLY"] = "1"
-        forward_stops(on_cluster=self._workflow.non_local_exec)
+        forward_stops(str(self.snapshot), on_cluster=self._workflow.non_local_exec)
         scheduler = self._workflow.scheduler
         if self._workflow.local_exec:
             self._job_prefix = IGNORING_THE_TERMINAL
@@ -197,46 +200,12 @@ class Invocation:
         with exit_on_user_error():
             raise UserError(obstacle)
 
-    @cached_property
-    def _cards(self) -> Cards:
-        one_job = not self._workflow.is_main_process or self._workflow.resource_settings.cores == 1
-        return Cards() if one_job else Cards.here()
-
-    def _on_own_cards(self, stage: type[Job], wildcards: Wildcards, python: str) -> list[str]:
-        if stage.stage not in cluster.ON_DEVICE:
-            return []
-        at_once = self._workflow.global_resources[_LOCAL_MODELS].value
-        return self._cards.prefix(python, cluster.gpus(stage.stage, self._tier(wildcards)), at_once)
-
-    def _place_on_device(self, rule: Any, stage: type[Job]) -> None:
-        def resource(name: str) -> Callable[[Wildcards], int | str | None]:
-            return lambda wildcards: cluster.resources(stage.stage, self._tier(wildcards)).get(name)
-
-        set_by_user = self._workflow.resource_settings._parsed_overwrite_resources.get(rule.name, {})
-        for name in cluster.RESOURCES:
-            if name not in set_by_user:
-                rule.resources[name] = resource(name)
-        rule.resources[_LOCAL_MODELS] = lambda wildcards: (
-            cluster.gpus(stage.stage, self._tier(wildcards)) if self._workflow.local_exec else 0
-        )
-        if stage.stage == "train":
-            self._warn_before_time_limit(rule)
+    def _place_on_device(self, rule: Rule, stage: type[Job]) -> None:
+        self._placement.give_resources(rule, stage.stage)
         # srun is on the host, so a job on several nodes enters the image by itself.
         rule.container_img = lambda wildcards: (
             None if self._spans_nodes(stage, wildcards) else self._usable_image
         )
-
-    def _warn_before_time_limit(self, rule: Any) -> None:
-        """The user's own options for sbatch come last, so a `--signal` among them wins."""
-        runtime, own = rule.resources["runtime"], rule.resources.get("slurm_extra")
-
-        def options(wildcards: Wildcards, input: Any, attempt: int, threads: int, rulename: str) -> str:
-            known = {"input": input, "attempt": attempt, "threads": threads, "rulename": rulename}
-            known["async_run"] = self._workflow.async_run
-            minutes, extra = (each.evaluate(wildcards, **known).value for each in (runtime, own))
-            return f"{cluster.warning_before_time_limit(minutes)} {extra or ''}".rstrip()
-
-        rule.resources["slurm_extra"] = options
 
     def _spans_nodes(self, stage: type[Job], wildcards: Wildcards) -> bool:
         in_cluster_job = self._workflow.remote_exec and stage.stage in cluster.ON_DEVICE

@@ -25,11 +25,11 @@ def stop_signals() -> list[signal.Signals]:
     return [signal.SIGTERM, *(number for number in terminal if signal.getsignal(number) != signal.SIG_IGN)]
 
 
-def forward_stops(*, on_cluster: bool) -> None:
+def forward_stops(mark: str, *, on_cluster: bool) -> None:
     """On SIGTERM Snakemake only waits for its jobs, and a machine that is being reclaimed does not.
 
     Call this once Snakemake has set its own handler, which stops it from starting more. On a cluster
-    Ctrl-C is left to Snakemake, which cancels the jobs.
+    Ctrl-C is left to Snakemake, which cancels the jobs. Each stage has `mark` among its arguments.
     """
     handler = signal.getsignal(signal.SIGTERM)
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
@@ -43,10 +43,12 @@ def forward_stops(*, on_cluster: bool) -> None:
     for number in numbers:
         signal.signal(number, lambda *_: None)
     stop_scheduling = partial(handler, signal.SIGTERM, None)
-    threading.Thread(target=_forward, args=[received, numbers, stop_scheduling], daemon=True).start()
+    threading.Thread(target=_forward, args=[received, numbers, stop_scheduling, mark], daemon=True).start()
 
 
-def _forward(received: int, numbers: list[signal.Signals], stop_scheduling: Callable[[], object]) -> None:
+def _forward(
+    received: int, numbers: list[signal.Signals], stop_scheduling: Callable[[], object], mark: str
+) -> None:
     """Keeps watch until the process ends, since a job that was already scheduled may not have begun yet."""
 
     def read() -> list[int]:
@@ -60,10 +62,13 @@ def _forward(received: int, numbers: list[signal.Signals], stop_scheduling: Call
     told: set[psutil.Process] = set()
     while True:
         at_once = requests.count(signal.SIGINT) > 1
-        for job in psutil.Process().children(recursive=at_once):
-            if at_once or job not in told:
-                told.add(job)
-                with suppress(psutil.Error):
-                    job.send_signal(signal.SIGKILL if at_once else signal.SIGTERM)
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                if at_once:
+                    process.kill()
+                # In a terminal Apptainer passes no signal on, so the stage inside is told as well.
+                elif process not in told and (process.ppid() == os.getpid() or mark in process.cmdline()):
+                    told.add(process)
+                    process.terminate()
         if select.select([received], [], [], _POLL_SECONDS)[0]:
             requests += read()
