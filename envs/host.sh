@@ -1,8 +1,7 @@
 #!/bin/sh
 # Says one thing about this machine, without needing Python:
 #   host.sh card     rocm, cuda or cpu
-#   host.sh cuda     13.0, 12.8 or 12.6: the build of torch that the NVIDIA driver and its cards can run
-#   host.sh hopper   succeeds if an NVIDIA card is a Hopper or newer
+#   host.sh cuda     13.0 or 12.8: the build of torch that the NVIDIA driver and its cards can run
 #   host.sh engine   docker or podman, whichever answers; else apptainer if it is there; else docker
 set -eu
 
@@ -17,17 +16,8 @@ card)
     if any driver_version '> 0'; then echo cuda; elif [ -e /dev/kfd ]; then echo rocm; else echo cpu; fi
     ;;
 cuda)
-    # CUDA 13 needs driver 580, and has dropped the cards before Turing. 12.6 ends before Blackwell.
-    if ! any driver_version '< 580' && ! any compute_cap '< 7.5'; then
-        echo 13.0
-    elif any compute_cap '>= 10'; then
-        echo 12.8
-    else
-        echo 12.6
-    fi
-    ;;
-hopper)
-    any compute_cap '>= 9'
+    # CUDA 13 needs driver 580, and has dropped the cards before Turing.
+    if any driver_version '< 580' || any compute_cap '< 7.5'; then echo 12.8; else echo 13.0; fi
     ;;
 engine)
     for engine in docker podman; do

@@ -6,16 +6,9 @@ python=$venv/bin/python base=${PYTHON:-python3}
 TORCH_CUDA=${TORCH_CUDA:-$("$envs/host.sh" cuda)}
 export TORCH_CUDA
 case $TORCH_CUDA in
-13.0 | 12.8) cuda_index= ;;
-12.6) cuda_index="--index-url ${TORCH_INDEX:-https://download.pytorch.org/whl/cu126}" ;;
-*) echo "TORCH_CUDA is 13.0, 12.8 or 12.6, not '$TORCH_CUDA'." >&2 && exit 1 ;;
+13.0 | 12.8) ;;
+*) echo "TORCH_CUDA is 13.0 or 12.8, not '$TORCH_CUDA'." >&2 && exit 1 ;;
 esac
-
-triton_suits_the_card() {
-    [ "$TORCH_CUDA" = 12.8 ] || ! "$envs/host.sh" hopper || "$base" -c 'import re, sys, triton
-[int(part) for part in re.findall(r"\d+", triton.__version__)[:3]] >= [3, 7, 1] or sys.exit(
-    f"On this card the kernels for Qwen3.5 need Triton 3.7.1, and {sys.executable} has {triton.__version__}.")'
-}
 
 if [ ! -x "$python" ]; then
     "$base" -c 'import sys; sys.version_info >= (3, 11) or sys.exit(
@@ -26,10 +19,7 @@ if [ ! -x "$python" ]; then
         echo "The ROCm build comes with AMD's PyTorch image. Name its Python: make PYTHON=/opt/venv/bin/python" >&2
         exit 1
     } ;;
-    cuda) borrowed=$("$base" "$envs/check_torch.py" cuda) && triton_suits_the_card || {
-        borrowed=
-        echo "So $venv gets a torch of its own, for CUDA $TORCH_CUDA."
-    } ;;
+    cuda) borrowed=$("$base" "$envs/check_torch.py" cuda) || echo "So $venv gets a torch of its own." ;;
     esac
     "$base" -m venv "$venv" || { rm -f "$python"; exit 1; }
     if [ -n "${borrowed:-}" ]; then
@@ -55,7 +45,7 @@ elif [ "$TORCH_CUDA" = 12.8 ]; then
     # The last release that PyPI has for that CUDA.
     "$python" -m pip install torch==2.10.0
 elif [ "$lock" = cuda ] || [ "$(uname)" != Linux ] || [ "$("$envs/host.sh" card)" = cuda ]; then
-    "$python" -m pip install $cuda_index --requirement "$envs/torch.txt"
+    "$python" -m pip install --requirement "$envs/torch.txt"
 elif install_cpu_torch --no-index >/dev/null 2>&1; then
     echo "Installed torch from a local wheel."
 else
@@ -64,7 +54,7 @@ fi
 
 # Unsloth builds a multimodal model's processor, which needs it. torchvision 0.N goes with torch 2.(N-15).
 if [ "$lock" = cuda ] && ! has torchvision; then
-    "$python" -m pip install --no-deps $cuda_index "torchvision==$("$python" -c 'from importlib.metadata import version
+    "$python" -m pip install --no-deps "torchvision==$("$python" -c 'from importlib.metadata import version
 _, minor, patch = version("torch").partition("+")[0].split(".")[:3]
 print(f"0.{int(minor) + 15}.{patch}")')"
 fi

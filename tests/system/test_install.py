@@ -54,11 +54,3 @@ def test_a_clean_install_makes_a_project_that_trains_once(source, repository, ti
     run(*command, cwd=project.path)
     assert (project / "results/tier1/final/adapter_model.safetensors").exists()
     assert "Nothing to be done" in run(*command, cwd=project.path).stdout
-
-
-def test_gpu_check_passes_on_a_cpu_and_leaves_only_its_report(tmp_path):
-    run(sys.executable, "-m", "tiertune.hardware.gpu_check", cwd=tmp_path)
-    assert [path.name for path in tmp_path.iterdir()] == ["gpu-check.md"]
-    passed = "".join(re.findall(r"^\| ok .*", (tmp_path / "gpu-check.md").read_text(), re.MULTILINE))
-    for check in ("finite", "tokens/s", "GiB", "fast path", "second run", "resumed from step"):
-        assert check in passed

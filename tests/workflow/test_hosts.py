@@ -41,10 +41,10 @@ class Host:
         path.chmod(0o755)
         return path
 
-    def with_torch(self, version, *, hip=None, cuda=None, triton="3.7.1"):
+    def with_torch(self, version, *, hip=None, cuda=None):
         for name in ("torch", "torchvision", "triton"):
             (self.packages / name).mkdir()
-            (self.packages / name / "__init__.py").write_text(f"__version__ = {triton!r}")
+            (self.packages / name / "__init__.py").touch()
         (self.packages / "torch/version.py").write_text(f"__version__, hip, cuda = {version, hip, cuda}")
 
     def run(self, *command):
@@ -70,18 +70,9 @@ def host(tmp_path):
 @pytest.mark.parametrize(
     ("driver", "card", "asked"),
     [
-        ("580.65.06", "9.0", "--requirement envs/torch.txt"),
-        (
-            "570.124.06",
-            "9.0",
-            "--index-url https://download.pytorch.org/whl/cu126 --requirement envs/torch.txt",
-        ),
-        (
-            "580.65.06",
-            "7.0",
-            "--index-url https://download.pytorch.org/whl/cu126 --requirement envs/torch.txt",
-        ),
-        ("570.124.06", "12.0", "torch==2.10.0"),
+        ("580.65.06", "12.0", "--requirement envs/torch.txt"),
+        ("570.124.06", "9.0", "torch==2.10.0"),
+        ("580.65.06", "7.0", "torch==2.10.0"),
     ],
 )
 def test_the_torch_build_follows_the_driver_and_the_card(host, driver, card, asked):
@@ -91,7 +82,7 @@ def test_the_torch_build_follows_the_driver_and_the_card(host, driver, card, ask
 
 @pytest.mark.parametrize(("flavour", "build"), [("rocm", {"hip": "7.2"}), ("cuda", {"cuda": "12.8"})])
 def test_one_command_sets_up_on_the_torch_of_a_pytorch_image(host, flavour, build):
-    host.with_torch("2.10.0+x", triton="3.6.0", **build)
+    host.with_torch("2.10.0+x", **build)
     host.tool("nvidia-smi", NVIDIA_SMI.format("570.1", "8.0") if flavour == "cuda" else "exit 1")
     done = host.make("install-gpu", *(["FLAVOUR=rocm"] if flavour == "rocm" else []))
     assert done.returncode == 0 and f"--requirement envs/{flavour}.txt" in done.stdout, done.stdout
@@ -101,18 +92,14 @@ def test_one_command_sets_up_on_the_torch_of_a_pytorch_image(host, flavour, buil
 
 
 @pytest.mark.parametrize(
-    ("version", "cuda", "triton", "cause"),
-    [
-        ("2.8.0+cu128", "12.8", "3.7.1", "needs 2.10 or later"),
-        ("2.13.0", "13.0", "3.7.1", "stops at CUDA 12"),
-        ("2.10.0", "12.8", "3.6.0", "need Triton 3.7.1"),
-    ],
+    ("version", "cuda", "cause"),
+    [("2.8.0+cu128", "12.8", "needs 2.10 or later"), ("2.13.0", "13.0", "stops at CUDA 12")],
 )
-def test_a_torch_that_does_not_suit_is_not_borrowed(host, version, cuda, triton, cause):
-    host.with_torch(version, cuda=cuda, triton=triton)
+def test_a_torch_that_does_not_suit_is_not_borrowed(host, version, cuda, cause):
+    host.with_torch(version, cuda=cuda)
     host.tool("nvidia-smi", NVIDIA_SMI.format("570.1", "9.0"))
     said = host.make("install-gpu").stdout
-    assert cause in said and "whl/cu126 --requirement envs/torch.txt" in said
+    assert cause in said and "pip install torch==2.10.0" in said
     assert not list(host.checkout.rglob("*.pth"))
 
 
@@ -145,7 +132,7 @@ def test_an_engine_gets_the_proxy_by_name_and_the_drivers_cuda(host):
     said = host.run(
         "env", "https_proxy=http://me:hunter2@proxy.example", "make", "image", "FLAVOUR=cuda"
     ).stdout
-    assert "--build-arg https_proxy " in said and "TORCH_CUDA=12.6" in said and "hunter2" not in said
+    assert "--build-arg https_proxy " in said and "TORCH_CUDA=12.8" in said and "hunter2" not in said
 
 
 def test_apptainer_alone_gets_amds_base_by_its_digest_and_only_code(host):
