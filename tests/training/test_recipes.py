@@ -109,7 +109,7 @@ def assert_fits_the_multimodal_class(adapter, base):
 
 def test_oncoagent_trains_a_multimodal_qwen_on_both_backends(tmp_path, tiny_qwen_multimodal):
     plain, unsloth = (oncoagent(tmp_path / name, tiny_qwen_multimodal) for name in "ab")
-    unsloth.set_tier(backend="unsloth")
+    unsloth.set_tier(backend="unsloth", batching="packed")
     plain.build(Publish)
     unsloth.snakemake(FINAL)
     for project in (plain, unsloth):
@@ -118,6 +118,8 @@ def test_oncoagent_trains_a_multimodal_qwen_on_both_backends(tmp_path, tiny_qwen
     assert losses(unsloth)[0] == pytest.approx(losses(plain)[0], rel=1e-3)
     record = unsloth.json(f"{FINAL}/training_metadata.json")
     assert (record["backend"], record["precision"]) == ("unsloth", "bf16")
+    assert record["kernels"] == {"attention": "per_example", "convolution": "shifted", "delta_rule": "torch"}
+    assert record["strategies"][0]["nf4_expanded"] and not record["opening_check"]["turned_off"]
     state = torch.load(unsloth.build(Train) / "checkpoint/state.pt", weights_only=True)["optimizer"]["state"]
     assert "exp_avg" not in state[0], "Unsloth put torch's AdamW in place of the 8-bit one"
     assert not list(unsloth.path.glob("unsloth*"))

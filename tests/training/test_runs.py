@@ -103,6 +103,35 @@ def test_the_adapter_has_the_same_bytes_on_one_thread_and_on_two(tmp_path, reque
     assert weights(one).read_bytes() == weights(two).read_bytes()
 
 
+def test_the_opening_check_is_on_record_and_changes_no_byte(tmp_path, tiny_qwen, monkeypatch):
+    from tiertune.training import fit
+    from tiertune.training.opening_check import OpeningCheck
+
+    checked, unchecked = (
+        ProjectFolder.create(tmp_path / name, tiny_qwen, lora_dropout=0.1, max_steps=3) for name in "ab"
+    )
+    checked.build(Publish)
+    check = metadata(checked)["opening_check"]
+    assert 0 < check["gradient_error"] < check["tolerance"]
+    assert metadata(checked)["strategies"][0]["batching"] == "packed examples"
+    monkeypatch.setattr(
+        fit, "check_shortcuts", lambda way, _: (way.stepper(way.shortcuts), OpeningCheck(0, 0, {}))
+    )
+    unchecked.build(Publish)
+    assert weights(checked).read_bytes() == weights(unchecked).read_bytes()
+
+
+def test_a_run_saves_when_enough_time_has_passed(project, monkeypatch):
+    from tiertune.training import run
+
+    monkeypatch.setattr(run, "_SECONDS_BETWEEN_SAVES", 0)
+    project.set_tier(max_steps=3)
+    project.build(Train)
+    assert re.findall(r"saved .*step-(\d)", (project / "results/logs/train.tier1.log").read_text()) == list(
+        "123"
+    )
+
+
 def test_a_run_equals_a_plain_loop(project, tiny_llama):
     from transformers import AutoModelForCausalLM, get_cosine_schedule_with_warmup
 
@@ -146,7 +175,7 @@ def test_known_outputs_change_only_with_the_stage_versions(project):
     model = {"adapter_config.json", "adapter_model.safetensors"}
     tokenizer = {"chat_template.jinja", "tokenizer.json", "tokenizer_config.json"}
     records = {"README.md", "SHA256SUMS", "metrics.jsonl", "provenance", "training_metadata.json"}
-    assert (Publish.version, names) == (1, model | tokenizer | records)
+    assert (Publish.version, names) == (2, model | tokenizer | records)
 
 
 def test_the_record_holds_what_was_really_used(project, tiny_llama):

@@ -22,7 +22,7 @@ from support.steps import (
 )
 from tiertune.errors import UserError
 from tiertune.examples import IGNORED, Example
-from tiertune.modeling import head
+from tiertune.modeling import head, matmul
 from tiertune.modeling.batches import under_budget
 from tiertune.modeling.losses import score
 from tiertune.modeling.nf4 import confirm_nf4, is_expanded
@@ -87,6 +87,15 @@ def test_the_chunked_head_gives_a_full_fine_tune_its_gradients(kind, monkeypatch
     examples = step_examples(loss)
     expected = reference(loss, examples)
     assert_same_step(computed(Stepper(loss.with_fused_head(), token_budget=450), examples), expected)
+    assert_same_step(computed(chosen(loss), examples), expected)
+
+
+@pytest.mark.parametrize("in_onednn", [False, True])
+def test_either_matrix_library_gives_the_plain_step(in_onednn, monkeypatch):
+    monkeypatch.setattr(matmul, "_prefers_onednn", lambda: in_onednn)
+    loss = plain_loss("qwen", method="qlora")
+    examples = step_examples(loss)
+    expected = reference(loss, examples)
     assert_same_step(computed(chosen(loss), examples), expected)
 
 

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tiertune.modeling.matmul import times_frozen
+
 _CHUNK_ELEMENTS = {"cpu": 2**23 - 2**10, "cuda": 2**28}
 
 
@@ -34,7 +36,7 @@ class _HeadLoss(torch.autograd.Function):
         for start in range(0, len(hidden), size):
             chunk = slice(start, start + size)
             wanted = targets[chunk, None]
-            log_probabilities = (hidden[chunk] @ matrix.T).log_softmax(1, dtype=torch.float32)
+            log_probabilities = times_frozen(hidden[chunk], matrix).log_softmax(1, dtype=torch.float32)
             losses[chunk] = -log_probabilities.gather(1, wanted)[:, 0]
             correct[chunk] = log_probabilities.argmax(1) == targets[chunk]
             if not (wants_hidden or wants_matrix):
@@ -42,7 +44,7 @@ class _HeadLoss(torch.autograd.Function):
             to_logits = log_probabilities.exp_()
             to_logits.scatter_(1, wanted, to_logits.gather(1, wanted) - 1).mul_(weights[chunk, None])
             if to_hidden is not None:
-                to_hidden[chunk] = to_logits @ matrix
+                to_hidden[chunk] = times_frozen(to_logits, matrix.T)
             if to_matrix is not None:
                 to_matrix += to_logits.T @ hidden[chunk]
         ctx.save_for_backward(to_hidden, to_matrix)

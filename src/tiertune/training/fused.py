@@ -6,6 +6,7 @@ from peft.tuners import lora
 from torch import Tensor, nn
 
 from tiertune.modeling.architecture import Model
+from tiertune.modeling.matmul import times_frozen
 
 
 def fuse(model: Model, on: bool) -> None:
@@ -20,5 +21,5 @@ def fuse(model: Model, on: bool) -> None:
 def _lora(layer: lora.Linear, inputs: Tensor) -> Tensor:
     rows = inputs.reshape(-1, inputs.shape[-1])
     down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight
-    outputs = nn.functional.linear(rows, layer.base_layer.weight, layer.base_layer.bias)
+    outputs = times_frozen(rows, layer.base_layer.weight, layer.base_layer.bias)
     return outputs.addmm_(rows @ down.T, up.T, alpha=layer.scaling["default"]).view(*inputs.shape[:-1], -1)

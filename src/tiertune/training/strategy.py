@@ -96,10 +96,12 @@ class Strategy:
 
 
 def describe(stepper: Stepper, tier: Tier) -> Json:
-    model = stepper.loss.model
+    """All that decides a step's rounding on one machine."""
+    model, runtime = stepper.loss.model, stepper.loss.runtime
     return {
         "batching": _batching(stepper),
         "token_budget": stepper.token_budget,
+        "threads": None if stepper.workers or runtime.on_gpu else runtime.threads,
         "fused_head": stepper.loss.fused_head,
         "shared_prefix": stepper.shares_prefix,
         "nf4_expanded": tier.quantized and is_expanded(model),
