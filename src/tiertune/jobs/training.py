@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tiertune.chain.job import WHOLE_BUILD, Job
 from tiertune.chain.project import RESULTS
@@ -63,7 +64,7 @@ class Train(ModelJob):
             return found
         wanted, runs = self._any_length(self.request(found)), []
         for request in stored_requests(self.stage):
-            epochs = request.settings.get("num_epochs", UNKEYED[Training.__name__]["num_epochs"])
+            epochs: Any = request.settings.get("num_epochs", UNKEYED[Training.__name__]["num_epochs"])
             if self._any_length(request) == wanted and epochs <= self.tier.num_epochs:
                 runs += [] if damage(request.folder, self.project.digests) else [(epochs, request)]
         if not runs:
