@@ -149,10 +149,10 @@ def test_what_the_config_filters_out_is_no_warning(corpora):
     assert corpora.of(rows, source={"min_chars": 50, "max_rows": 5}, eval_fraction=0).warnings == ""
 
 
-def test_a_warning_about_many_files_is_given_once_and_a_benchmarks_is_shown(corpora):
+def test_a_warning_about_many_files_is_given_three_times_and_a_benchmarks_is_shown(corpora):
     files = {f"many/{n}.csv": f"Export\nquestion,answer\n{prose(n, 9)},A\n" for n in range(5)}
     files["exam.csv"] = f"Export\nquestion,answer\n{prose(9, 9)},A\n"
     benchmarks = {"exam": {"path": "exam.csv"}}
     built = corpora.build(files, {"rows": {"path": "many"}}, benchmarks=benchmarks, eval_fraction=0)
-    of_source, of_benchmark = built.summary["warnings"]
-    assert ("2.csv and 2 more: " in of_source, of_benchmark.startswith("exam: exam.csv: ")) == (True, True)
+    _, _, last, of_benchmark = built.summary["warnings"]
+    assert ("2 more like this" in last, of_benchmark.startswith("exam: exam.csv: ")) == (True, True)

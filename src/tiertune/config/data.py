@@ -58,7 +58,7 @@ class Reading(Section):
         None, description="The names of the columns, in order, for a table that has no header."
     )
     row_per: Literal["paragraph", "line", "file"] | None = Field(
-        None, description="Reads its files as plain text, with a row for each of these."
+        None, description="What a row of a plain text file is. Null is a paragraph."
     )
     table: Text | None = Field(None, description="The sheet or JSON key to read, where a file has several.")
     prompt: Text | None = Field(None, description="A template for the user's turn, such as `{question}`.")

@@ -11,7 +11,7 @@ from functools import cached_property, lru_cache
 from string import ascii_uppercase
 from typing import Any
 
-from tiertune.data.fields import as_text, is_blank, plain_name, structure
+from tiertune.data.fields import as_text, first_of, is_blank, plain_name, structure
 from tiertune.data.reasons import Reason, Rejected
 from tiertune.data.usage import Fields
 
@@ -46,7 +46,7 @@ class Options:
 @lru_cache(maxsize=256)
 def option_fields(names: tuple[str, ...]) -> tuple[str, ...]:
     """One field that lists the options, or a run of columns such as `A, B, C` or `option1, option2`."""
-    if listed := next((name for name in _LISTS if name in names), None):
+    if listed := first_of(_LISTS, names):
         return (listed,)
     for match in filter(None, map(_COLUMN.fullmatch, sorted(names))):
         prefix, label = (match[1], match[2]) if match[2] else (match[3], match[4])

@@ -1,22 +1,24 @@
 """The ids that a source's `eval_ids` lists."""
 
-import codecs
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from tiertune.data.fields import as_text, parse_json
+from tiertune.data.limits import Unreadable
+from tiertune.data.readers.decoding import open_text
+from tiertune.data.readers.raw import Hints
 from tiertune.data.reasons import Rejected
 from tiertune.errors import UserError
 
 
-def read_eval_ids(paths: Iterable[Path]) -> set[str]:
+def read_eval_ids(paths: Iterable[Path], warn: Callable[[str], None]) -> set[str]:
     ids: set[str] = set()
     for path in paths:
-        raw = path.read_bytes()
         try:
-            text = raw.decode("utf-16" if raw.startswith((codecs.BOM_LE, codecs.BOM_BE)) else "utf-8-sig")
+            with open_text(path, Hints(bool, warn)) as file:
+                text = file.read()
             listed = parse_json(text) if text.lstrip().startswith(("[", "{")) else text.splitlines()
-        except (UnicodeError, Rejected):
+        except (Unreadable, UnicodeError, Rejected):
             listed = []
         if not (found := {as_text(item).strip() for item in listed} - {""}):
             raise UserError(

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from typing import Any, Self
 
@@ -91,6 +91,13 @@ def as_text(value: Any) -> str:
 def plain_name(name: str) -> str:
     """`Patient ID `, `patient-id` and `patientId` are one field."""
     return re.sub(r"[\s_\ufeff\u200b-]+", "", name).casefold()
+
+
+def first_of(candidates: Iterable[str], names: Collection[str]) -> str | None:
+    for name in candidates:
+        if name in names:
+            return name
+    return None
 
 
 def look_up(value: Any, path: str) -> Any:

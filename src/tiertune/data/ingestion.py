@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 
 from tiertune.config.data import Source
@@ -98,9 +99,7 @@ class SourceReader:
             yield from (raw.fields for raw in rows if isinstance(raw.fields, dict))
 
     def _file_rows(self, name: str, path: Path, eval_ids: Collection[str]) -> Iterator[Row]:
-        def warn(warning: str) -> None:
-            self._notes.file_warnings[warning].append(name)
-
+        warn = partial(self._notes.warn_of_file, name)
         columns: dict[str, None] = {}
         absent, recognised = self._shaper.fields, False
         for raw in self._raw_rows(path, warn, self._scratch):

@@ -1,7 +1,8 @@
 """What `rows.jsonl` does not say about a source: `notes.json`."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from tiertune.files import write_json
 MAX_UNUSED = 1000
 """Bounds the notes on a file whose keys are data."""
 _NAME_CHARS = 300
-_FILES_SHOWN = 3
+_ALIKE_SHOWN = 3
 
 
 @dataclass
@@ -22,8 +23,11 @@ class Notes:
     changes: Counter[str] = field(default_factory=Counter)
     unused: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
-    file_warnings: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """The files that each warning is about."""
+    _of_files: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
+    """Files and their warnings, by what a warning says apart from its numbers."""
+
+    def warn_of_file(self, name: str, warning: str) -> None:
+        self._of_files.setdefault(re.sub(r"\d+", "", warning), []).append((name, warning))
 
     def count_unused(self, names: Iterable[str]) -> None:
         for name in names:
@@ -35,7 +39,7 @@ class Notes:
         for name, rows in self.unused.items():
             unused[redact(name)[:_NAME_CHARS].encode(errors="replace").decode()] += rows
         counts = {"identifiers": self.identifiers, "changes": self.changes, "unused_columns": unused}
-        warnings = [f"{_some(files)}: {warning}" for warning, files in self.file_warnings.items()]
+        warnings = [warning for alike in self._of_files.values() for warning in _first_few(alike)]
         write_json(
             path,
             {
@@ -46,6 +50,7 @@ class Notes:
         )
 
 
-def _some(files: list[str]) -> str:
-    more = len(files) - _FILES_SHOWN
-    return ", ".join(files[:_FILES_SHOWN]) + (f" and {more} more" if more > 0 else "")
+def _first_few(alike: list[tuple[str, str]]) -> Iterator[str]:
+    *first, last = (f"{name}: {warning}" for name, warning in alike[:_ALIKE_SHOWN])
+    more = len(alike) - _ALIKE_SHOWN
+    yield from (*first, f"{last} {more} more like this are not shown." if more > 0 else last)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from os.path import commonprefix
 
 from tiertune.data.conversations import conversation
-from tiertune.data.fields import as_text, plain_name
+from tiertune.data.fields import as_text, first_of, plain_name
 from tiertune.data.reasons import Reason, Rejected
 from tiertune.data.turns import answer_turn, as_turns, read_turns, user_turn
 from tiertune.data.usage import Fields
@@ -20,7 +20,7 @@ _SPEAKER = re.compile(r"(?:^|\n\n)(Human|Assistant): ?")
 
 
 def chosen_field(row: Fields, names: Collection[str]) -> str | None:
-    name = next((name for name in CHOSEN if name in names), None)
+    name = first_of(CHOSEN, names)
     return name if name and _holds_answer(row, name, row.first(REJECTED)) else None
 
 

@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any
 
 from tiertune.data import preferences
 from tiertune.data.choices import ANSWER_KEYS, Answers, Options, find_options, option_fields
 from tiertune.data.conversations import conversation, tool_definitions
-from tiertune.data.fields import as_lines, as_text, is_blank, structure
+from tiertune.data.fields import as_lines, as_text, first_of, is_blank, structure
 from tiertune.data.reasons import Reason, Rejected
 from tiertune.data.rendered import is_rendered, rendered_turns
 from tiertune.data.turns import answer_turn, as_turns, paragraphs, read_turns, role_of, user_turn
@@ -41,11 +41,11 @@ _SHINGLE_WORDS = 5
 
 def is_recognised(names: Collection[str], *, benchmark: bool) -> bool:
     return bool(
-        _first(_CHATS, names)
+        first_of(_CHATS, names)
         or _pair(names)
-        or (_first(preferences.CHOSEN, names) and _first((*_ALL_PROMPTS, *preferences.REJECTED), names))
-        or ("text" in names and not _first(_NEVER_PLAIN_TEXT, names))
-        or (benchmark and _first(_PROMPTS, names))
+        or (first_of(preferences.CHOSEN, names) and first_of((*_ALL_PROMPTS, *preferences.REJECTED), names))
+        or ("text" in names and not first_of(_NEVER_PLAIN_TEXT, names))
+        or (benchmark and first_of(_PROMPTS, names))
     )
 
 
@@ -55,9 +55,9 @@ def what_is_missing(names: Collection[str]) -> str:
         return "It holds token ids, and each tier needs text to make its own."
     if "completions" in names and "labels" in names:
         return "It labels the steps of answers, to train a reward model, which tiertune does not do."
-    if _first(_ALL_PROMPTS, names):
+    if first_of(_ALL_PROMPTS, names):
         return "It has prompts, and no column with a name that is known for answers."
-    if _first(_ANSWERS, names):
+    if first_of(_ANSWERS, names):
         return "It has answers, and no column with a name that is known for prompts."
     return "No column has a name that is known for prompts or texts."
 
@@ -77,22 +77,22 @@ class Recogniser:
         # A table of mixed shapes has every column in every row, so the filled ones decide first.
         filled = [name for name in row.keys if not is_blank(row.peek(name))]
         for names in (filled, row.keys):
-            chat = _first(_CHATS, names)
-            if self._benchmark and not chat and (prompt := _first(_PROMPTS, names)):  # noqa: SIM102
-                if not _prompt_turns(row.peek(prompt)):
-                    return self.text(_bare_question(row, prompt))
+            chat = first_of(_CHATS, names)
+            tested = first_of(_PROMPTS, names) if self._benchmark and not chat else None
+            if tested and not _prompt_turns(row.peek(tested)):
+                return self.text(_bare_question(row, tested))
             if chosen := preferences.chosen_field(row, row.keys if row.first(("rejected",)) else names):
-                return self._preferred(row, chosen, chat or _first(_ALL_PROMPTS, names))
+                return self._preferred(row, chosen, chat or first_of(_ALL_PROMPTS, names))
             if chat:
                 return self._chat(row, _answered(row, _chat_turns(row, chat)))
             if pair := _pair(names):
                 return self._chat(row, self._exchange(row, *pair))
-            is_alone = not _first(_NEVER_PLAIN_TEXT, filled) and not _first(_ANSWERS_TO["text"], row.keys)
+            is_alone = not first_of(_NEVER_PLAIN_TEXT, filled) and not first_of(_ANSWERS_TO["text"], row.keys)
             if "text" in names and is_alone:
                 return self.text(as_text(row.take("text")))
-        if _first(_PROMPTS, filled):
+        if first_of(_PROMPTS, filled):
             raise Rejected(Reason.NO_ANSWER)
-        raise Rejected(Reason.NO_PROMPT if _first(_ANSWERS, filled) else Reason.UNKNOWN_SHAPE)
+        raise Rejected(Reason.NO_PROMPT if first_of(_ANSWERS, filled) else Reason.UNKNOWN_SHAPE)
 
     def text(self, text: str) -> Json:
         if is_blank(text):
@@ -104,7 +104,8 @@ class Recogniser:
         return {"messages": messages}
 
     def _exchange(self, row: Fields, prompt: str, answer: str) -> list[Message]:
-        options = None if _prompt_turns(row.peek(prompt)) else find_options(row)
+        if (options := find_options(row)) and _prompt_turns(row.peek(prompt)):
+            options = None
         asked, value = _asked(row, prompt, options), row.peek(answer)
         spelt_out = self._answers.spelt_out(value, options) if options and not as_turns(value) else None
         return asked + _reply(row, answer, spelt_out)
@@ -137,9 +138,8 @@ class Recogniser:
             self._changes["a system prompt taken from their `system` field"] += 1
         messages = conversation(system + turns, self._changes)
         content: Json = {"messages": messages}
-        if (name := row.first(("tools", "functions"))) and (
-            tools := tool_definitions(row.take(name) or None)
-        ):
+        name = row.first(("tools", "functions"))
+        if name and (tools := tool_definitions(row.take(name) or None)):
             content["tools"] = tools
         if name := preferences.rejected_field(row):
             worse = worse or preferences.in_place_of_answer(turns, preferences.side(row, name))
@@ -152,18 +152,11 @@ class Recogniser:
         return content
 
 
-def _first(candidates: Iterable[str], names: Collection[str]) -> str | None:
-    for name in candidates:
-        if name in names:
-            return name
-    return None
-
-
 def _pair(names: Collection[str]) -> tuple[str, str] | None:
     for prompt, answers in _ANSWERS_TO.items():
-        if prompt in names and (answer := _first(answers, names)):
+        if prompt in names and (answer := first_of(answers, names)):
             return prompt, answer
-    question, answer = _first(_ALL_PROMPTS, names), _first(ANSWER_KEYS, names)
+    question, answer = first_of(_ALL_PROMPTS, names), first_of(ANSWER_KEYS, names)
     return (question, answer) if question and answer and option_fields(tuple(names)) else None
 
 
@@ -177,7 +170,7 @@ def _answered(row: Fields, turns: list[Message]) -> list[Message]:
         return turns
     name = row.first(_ANSWERS)
     if not name and all(turn["role"] != "assistant" for turn in turns):
-        name = _first((*_ANSWERS, "label"), row.keys)
+        name = first_of((*_ANSWERS, "label"), row.keys)
     return turns + _reply(row, name) if name else turns
 
 
@@ -217,17 +210,13 @@ def _question(row: Fields, prompt: str, passages: list[str], options: Options | 
     if "history" in row.keys and not _is_list(row.peek("history")):
         about.append("history")
     if not options:
-        return paragraphs(
-            dict.fromkeys([as_text(row.take(name)) for name in asking + about if name in row.keys])
-        )
+        texts = [as_text(row.take(name)) for name in asking + about if name in row.keys]
+        return paragraphs(dict.fromkeys(texts))
     for name in options.fields:
         row.take(name)
     # As an exam has it, with the options straight after the question.
-    return paragraphs(
-        dict.fromkeys(
-            [*(as_lines(row.take(name)) for name in about + asking), "\n".join(options.lines.values())]
-        )
-    )
+    texts = [as_lines(row.take(name)) for name in about + asking]
+    return paragraphs([*dict.fromkeys(texts), "\n".join(options.lines.values())])
 
 
 def _bare_question(row: Fields, prompt: str) -> str:

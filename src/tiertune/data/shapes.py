@@ -1,6 +1,7 @@
 """A raw row to a conversation or a text: by the source's templates, or by the names of its fields."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import lru_cache, partial
 from typing import Any
 
 from tiertune.config.data import Source
@@ -8,7 +9,7 @@ from tiertune.data.choices import Answers, option_fields
 from tiertune.data.conversations import conversation
 from tiertune.data.fields import MISSING, is_blank, look_up, plain_name
 from tiertune.data.media import refuse_media_fields
-from tiertune.data.notes import Notes
+from tiertune.data.notes import MAX_UNUSED, Notes
 from tiertune.data.reasons import Reason, Rejected
 from tiertune.data.recognition import LABELS, Recogniser, is_recognised, refuse_label_list
 from tiertune.data.templates import Template, field_path
@@ -36,6 +37,7 @@ class Shaper:
         self._templates = {key: Template(text) for key, text in given.items()}
         self._is_templated = bool(source.prompt or source.text)
         self._ignored = {plain_name(field_path(name.strip("{}"))) for name in source.ignore_columns}
+        self._is_ignored = lru_cache(MAX_UNUSED)(partial(is_listed, plain_paths=self._ignored))
         grouping = [field_path(source.group_by.strip("{}"))] if source.group_by else []
         self.fields = [field for template in self._templates.values() for field in template.fields] + grouping
         """What the config takes from each row."""
@@ -72,7 +74,7 @@ class Shaper:
 
     def _account_for(self, unused: Json, row: Fields, content: Json) -> None:
         """Templates say what the answer is, so beside them only the plainest signs reject a row."""
-        unused = {path: value for path, value in unused.items() if not is_listed(path, self._ignored)}
+        unused = {path: value for path, value in unused.items() if not self._is_ignored(path)}
         is_recognised_chat = "messages" in content and not self._is_templated
         refuse_media_fields(unused, content, by_any_name=is_recognised_chat)
         if "messages" in content and "rejected" not in content:

@@ -30,7 +30,10 @@ class Fields:
 
     def first(self, names: Iterable[str]) -> str | None:
         """The first of these that holds something."""
-        return next((name for name in names if name in self.keys and not is_empty(self.peek(name))), None)
+        for name in names:
+            if name in self.keys and not is_empty(self.peek(name)):
+                return name
+        return None
 
     def take(self, *names: str) -> Any:
         """The first of these that is not null."""
@@ -54,7 +57,8 @@ class Fields:
         """What holds something and was not taken, by paths such as `messages.name`."""
         found: Json = {}
         if not self._taken.issuperset(self._given):
-            found.update(_unread(self._given, self._taken, self._path))
+            left = {key: value for key, value in self._given.items() if key not in self._taken}
+            found.update(_unread_members(left, self._taken.difference(self._given), self._path))
         for inner in self._inner:
             found |= inner.unused()
         return found
@@ -68,18 +72,13 @@ def is_listed(path: str, plain_paths: Collection[str]) -> bool:
 
 def _unread(value: Any, paths: Collection[str], place: str) -> Iterator[tuple[str, Any]]:
     """The parts of `value` that `look_up` reaches by none of `paths`."""
-    if "" in paths and place:
+    if "" in paths:
         return
     if paths and isinstance(value, str):
         with suppress(Rejected):
             value = structure(value)
-    if isinstance(value, dict) and (paths or not place):
-        rests = defaultdict(list)
-        for path in paths:
-            name, _, rest = (path, "", "") if key_of(value, path) is not None else path.partition(".")
-            rests[key_of(value, name)].append(rest)
-        for key, item in value.items():
-            yield from _unread(item, rests.get(key, ()), _joined(place, key))
+    if isinstance(value, dict) and paths:
+        yield from _unread_members(value, paths, place)
     elif isinstance(value, list) and paths:
         steps = [path.partition(".") for path in paths]
         indexed = [(int(name), rest) for name, _, rest in steps if re.fullmatch(r"-?\d+", name)]
@@ -89,6 +88,15 @@ def _unread(value: Any, paths: Collection[str], place: str) -> Iterator[tuple[st
             yield from _unread(item, of_each + of_this, f"{place}.{at}" if indexed else place)
     elif not is_empty(value):
         yield place, value
+
+
+def _unread_members(members: Json, paths: Collection[str], place: str) -> Iterator[tuple[str, Any]]:
+    rests = defaultdict(list)
+    for path in paths:
+        name, _, rest = (path, "", "") if key_of(members, path) is not None else path.partition(".")
+        rests[key_of(members, name)].append(rest)
+    for key, item in members.items():
+        yield from _unread(item, rests.get(key, ()), _joined(place, key))
 
 
 def _joined(path: str, key: str) -> str:
