@@ -8,20 +8,7 @@ from transformers import PreTrainedTokenizerBase
 
 from tiertune.export.architectures import cannot_convert
 from tiertune.files import Json
-
-_WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?%s+|%s| ?[^\s%s\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-
-# The file can only name one of llama.cpp's built-in ways to split text. Under a wrong name the model
-# would still run, on other tokens than it was trained on.
-_PRE_TOKENIZERS = {
-    ("gpt-2",): "gpt-2",
-    ("digits", "gpt-2"): "smollm",
-    (_WORDS % (r"\p{L}", r"\p{N}{1,3}", r"\p{L}"),): "llama-bpe",
-    (_WORDS % (r"\p{L}", r"\p{N}", r"\p{L}"),): "qwen2",
-    (_WORDS % (r"[\p{L}\p{M}]", r"\p{N}", r"\p{L}\p{M}"),): "qwen35",
-}
+from tiertune.modeling.prompts.splitting import splitting_rule
 
 
 def describe_vocabulary(
@@ -30,7 +17,7 @@ def describe_vocabulary(
     """`size` is the number of embedding rows, which may exceed the number of tokens."""
     backend = json.loads(tokenizer.backend_tokenizer.to_str()) if tokenizer.is_fast else {}
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre(_pre_tokenizer(backend))
+    writer.add_tokenizer_pre(_pre_tokenizer(tokenizer, backend))
 
     tokens = {number: (token, gguf.TokenType.NORMAL) for token, number in backend["model"]["vocab"].items()}
     for added in backend["added_tokens"]:
@@ -59,28 +46,18 @@ def describe_vocabulary(
         add(token)
 
 
-def _pre_tokenizer(backend: Json) -> str:
+def _pre_tokenizer(tokenizer: PreTrainedTokenizerBase, backend: Json) -> str:
+    """The file can only name one of llama.cpp's built-in ways to split text.
+
+    Under a wrong name the model would still run, on other tokens than it was trained on.
+    """
     first = backend.get("pre_tokenizer") or {}
     steps = first.get("pretokenizers", [first])
     if not any(step.get("type") == "ByteLevel" for step in steps) or backend["model"]["type"] != "BPE":
         raise cannot_convert("its tokenizer is not a byte-level BPE")
-    normalizer = backend["normalizer"] or {"type": "NFC"}
-    name = _PRE_TOKENIZERS.get(tuple(filter(None, map(_split_rule, steps))))
-    if name is None or normalizer["type"] != "NFC":
+    if (name := splitting_rule(tokenizer.backend_tokenizer)) is None:
         raise cannot_convert("its tokenizer normalises or splits text in a way that tiertune does not know")
     return name
-
-
-def _split_rule(step: Json) -> str | None:
-    match step:
-        case {"type": "ByteLevel", "add_prefix_space": False, "use_regex": splits}:
-            return "gpt-2" if splits else None
-        case {"type": "Digits", "individual_digits": True}:
-            return "digits"
-        case {"type": "Split", "pattern": {"Regex": str(pattern)}, "behavior": "Isolated", "invert": False}:
-            return pattern
-        case _:
-            return "unknown"
 
 
 def _template(tokenizer: PreTrainedTokenizerBase) -> str:

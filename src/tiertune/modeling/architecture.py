@@ -16,6 +16,8 @@ from tiertune.errors import UserError
 Model = Any
 """A transformers model, bare or wrapped by PEFT."""
 
+_MAMBAS = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
+
 
 def read_config(folder: Path, tier: Tier) -> Any:
     transformers.logging.set_verbosity_error()
@@ -64,6 +66,10 @@ def text_model(model: Model) -> tuple[str, nn.Module]:
     model = unwrapped(model)
     multimodal = getattr(model.config, "vision_config", None) is not None
     part = model.get_decoder() if multimodal else model.base_model
+    if part is model:  # Llama 4's text class names a base model that it does not have.
+        part = next(
+            (each for each in model.children() if isinstance(each, transformers.PreTrainedModel)), model
+        )
     return next((name, module) for name, module in model.named_modules() if module is part)
 
 
@@ -74,7 +80,7 @@ def text_layers(model: Model) -> dict[str, nn.Module]:
 
 def projections(model: Model) -> dict[str, nn.Module]:
     """Every attention and feed-forward projection of the text model, by name."""
-    skipped = set(routers(model))
+    skipped = {*routers(model), *bypassed(model)}
     return {
         name: module
         for prefix, layer in text_layers(model).items()
@@ -97,6 +103,13 @@ def routers(model: Model) -> list[str]:
     ]
 
 
+def bypassed(model: Model) -> list[str]:
+    """The projections whose weights Mamba's layers read without calling them, so past any adapter."""
+    if model.config.model_type not in _MAMBAS:
+        return []
+    return [name for name, _ in unwrapped(model).named_modules() if name.endswith((".out_proj", ".dt_proj"))]
+
+
 def expert_weights(model: Model) -> dict[str, nn.Parameter]:
     """The projections of a mixture's experts, where each is one stack with a matrix for every expert."""
     return {
@@ -105,7 +118,7 @@ def expert_weights(model: Model) -> dict[str, nn.Parameter]:
         for name, module in layer.named_modules(prefix=prefix)
         if "expert" in type(module).__name__.lower()
         for leaf, parameter in module.named_parameters(recurse=False)
-        if parameter.ndim == 3
+        if parameter.ndim > 1 and "bias" not in leaf
     }
 
 

@@ -8,7 +8,7 @@ from transformers import BitsAndBytesConfig
 from transformers.quantizers.base import get_keys_to_not_convert
 
 from tiertune.errors import UserError
-from tiertune.modeling.architecture import Model, expert_weights, new_head, projections, routers, text_layers
+from tiertune.modeling.architecture import Model, bypassed, expert_weights, new_head, projections, routers, text_layers
 from tiertune.modeling.compiling import compiling_on_first_call
 from tiertune.modeling.device import Runtime
 
@@ -22,6 +22,8 @@ _EXPANDED_SHARE = 0.35
 def nf4_config(runtime: Runtime, shapes: Model, *, classifier: bool) -> Any:
     """transformers spares only a model's last layer, and a head that is trained whole cannot be 4-bit."""
     spared = [*routers(shapes), *(new_head(shapes) if classifier else ())]
+    # Mamba multiplies by this weight itself, on every device.
+    spared += [name for name in bypassed(shapes) if name.endswith(".dt_proj")]
     return BitsAndBytesConfig(
         load_in_4bit=True,
         bnb_4bit_quant_type="nf4",
@@ -48,6 +50,8 @@ def confirm_nf4(model: Model) -> None:
     for name, layer in text_layers(model).items():
         quantized = [module for module in layer.modules() if isinstance(module, Linear4bit)]
         states = [getattr(module.weight, "quant_state", None) for module in quantized]
+        if not states and (own := _own_linear_class(layer)):
+            raise UserError(f"bitsandbytes cannot quantize this model's {own} layers. Set `method: lora`.")
         if not states or any(state is None or state.quant_type != "nf4" for state in states):
             raise UserError(
                 f"`method: qlora` needs NF4 weights, and {name} was not loaded so. Run "
@@ -56,6 +60,11 @@ def confirm_nf4(model: Model) -> None:
         for module in quantized:
             # On such CPUs an eval pass repacks the weights, and spoils every later gradient.
             module.support_avx512bf16_for_cpu = False
+
+
+def _own_linear_class(layer: nn.Module) -> str | None:
+    kinds = (type(module) for module in layer.modules() if isinstance(module, nn.Linear))
+    return next((kind.__name__ for kind in kinds if kind is not nn.Linear), None)
 
 
 def expand_if_it_fits(model: Model, runtime: Runtime) -> None:

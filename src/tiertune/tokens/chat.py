@@ -3,8 +3,6 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from itertools import compress, count
-from operator import ne
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +11,7 @@ from tiertune.examples import IGNORED, Example
 from tiertune.files import Json
 from tiertune.modeling.prompts import TOOL_OUTPUT, Prompts, Unencodable
 from tiertune.modeling.prompts.template import Turn, spellings
+from tiertune.modeling.prompts.text import Ids
 from tiertune.records import Message, Record
 
 Weights = NDArray[np.float32]
@@ -23,10 +22,10 @@ def chat_examples(record: Record, prompts: Prompts) -> list[Example]:
     if record.messages is None:
         return [_text_example(record, prompts)]
     messages, tools = prompts.prepare(record.messages), prompts.text.escape(record.tools)
-    sequences: list[tuple[list[int], Weights]] = []
+    sequences: list[tuple[Ids, Weights]] = []
     for at in _answers(messages, prompts.settings.train_on):
         turn = prompts.template.turn(messages[:at], messages[at], tools)
-        prompt = prompts.text.ids(turn.prompt)
+        prompt = prompts.text.remembered_ids(turn.prompt)
         completion = prompts.text.ids_after(turn.completion, turn.prompt)
         weights = np.zeros(len(prompt) + len(completion), np.float32)
         if prompts.settings.train_on == "all":
@@ -40,7 +39,7 @@ def chat_examples(record: Record, prompts: Prompts) -> list[Example]:
                 sequences.pop()
             else:
                 weights[:shared] = 0
-        sequences.append((prompt + completion, weights))
+        sequences.append((np.concatenate([prompt, completion]), weights))
     return [_example(record.id, ids, weights) for ids, weights in sequences]
 
 
@@ -99,21 +98,19 @@ def _scale(weights: Weights, ends: list[int], spans: Iterable[tuple[range, float
             weights[bisect_right(ends, span.start) : stop] *= factor
 
 
-def _shared_length(first: list[int], second: list[int]) -> int:
+def _shared_length(first: Ids, second: Ids) -> int:
     length = min(len(first), len(second))
-    if first[:length] == second[:length]:
-        return length
-    return next(compress(count(), map(ne, first, second)))
+    differences = np.flatnonzero(first[:length] != second[:length])
+    return int(differences[0]) if len(differences) else length
 
 
 def _text_example(record: Record, prompts: Prompts) -> Example:
     ids = prompts.text.ids(prompts.text.escape(record.text or ""), framed=True)
     if ids[-1:] != [prompts.text.eos_id]:
         ids.append(prompts.text.eos_id)
-    return _example(record.id, ids, np.ones(len(ids), np.float32))
+    return _example(record.id, np.array(ids, np.int32), np.ones(len(ids), np.float32))
 
 
-def _example(name: str, ids: list[int], weights: Weights) -> Example:
+def _example(name: str, input_ids: Ids, weights: Weights) -> Example:
     weights[0] = 0  # Nothing comes before the first token to predict it from.
-    input_ids = np.array(ids, np.int32)
     return Example(name, input_ids, np.where(weights > 0, input_ids, np.int32(IGNORED)), weights)

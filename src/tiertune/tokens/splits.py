@@ -1,6 +1,7 @@
 """Both sides of the corpus to examples on disk, on every core, with an account of every row."""
 
 import logging
+import os
 import pickle
 import re
 import time
@@ -104,6 +105,8 @@ class _Work:
 
 @cache
 def _work_from(file: Path) -> _Work:
+    # Every core has a process already.
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
     return _Work(pickle.loads(file.read_bytes()), file)
 
 

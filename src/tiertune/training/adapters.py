@@ -29,6 +29,12 @@ def adapted_modules(shapes: Model, tier: Tier) -> list[str]:
 def adapted_experts(shapes: Model, tier: Tier) -> list[str]:
     """The full names of the stacks of experts that get one."""
     stacks = _chosen(list(expert_weights(shapes)), shapes, tier)
+    if any(unwrapped(shapes).get_parameter(name).ndim != 3 for name in stacks):
+        others = ", ".join(sorted(set(map(_leaf, projections(shapes)))))
+        raise UserError(
+            f"The experts of {tier.model} are stored in a form that takes no adapter. Set `method: full`, "
+            f"or `target_modules: [{others}]` to leave them as they are."
+        )
     if stacks and tier.method == "adalora":
         raise UserError(f"AdaLoRA cannot adapt the experts of {tier.model}. Set `method: lora` or `qlora`.")
     return stacks

@@ -1,34 +1,50 @@
-"""A chat template compiled as transformers compiles it, without the cost that it adds to each call."""
+"""A chat template compiled as transformers compiles it, and quicker to render.
+
+Half of a rendering's time goes into asking Jinja's sandbox the same few questions. The shortcuts here
+cover only what it always allows: a turn's keys, the methods of text, loops' counters and macros.
+"""
 
 from functools import cache
+from types import BuiltinMethodType
 from typing import Any
 
 from jinja2 import Template
+from jinja2.runtime import Context, LoopContext, Macro
+from jinja2.utils import Namespace
 
 _DICT_ATTRIBUTES = frozenset(dir(dict))
+_HARMLESS = (str, LoopContext, Namespace)
 
 
 @cache
 def compiled(source: str) -> Template:
-    """The sandbox allows and refuses what it did. Most of a rendering's time went into asking it."""
     from transformers.utils.chat_template_utils import _cached_compile_jinja_template
 
     # Despite its name it makes a new environment, which no one else uses.
-    template = _cached_compile_jinja_template(source)
-    sandbox, verdicts = template.environment, dict[tuple[type, str], bool]()
-    get_attribute, is_safe = sandbox.getattr, sandbox.is_safe_attribute
+    template: Template = _cached_compile_jinja_template(source)
+    sandbox: Any = template.environment
+    checked_attribute, checked_call = sandbox.getattr, sandbox.call
 
-    def get_key_or_attribute(owner: Any, name: str) -> Any:
-        if type(owner) is dict and name not in _DICT_ATTRIBUTES:
+    def attribute(owner: Any, name: str) -> Any:
+        if (kind := type(owner)) is dict and name not in _DICT_ATTRIBUTES:
             return owner[name] if name in owner else sandbox.undefined(obj=owner, name=name)
-        return get_attribute(owner, name)
+        # `format` can reach any attribute of its arguments.
+        if kind in _HARMLESS and not name.startswith(("_", "format")):
+            try:
+                return getattr(owner, name)
+            except AttributeError:
+                pass
+        return checked_attribute(owner, name)
 
-    def is_known_safe(owner: Any, name: str, value: Any) -> bool:
-        if (key := (type(owner), name)) not in verdicts:
-            verdicts[key] = is_safe(owner, name, value)
-        return verdicts[key]
+    def call(context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:
+        if type(function) is Macro:
+            arguments = (context.eval_ctx, *arguments)
+        elif type(function) is not BuiltinMethodType or type(function.__self__) is not str:
+            return checked_call(context, function, *arguments, **named)
+        named.pop("_loop_vars", None)
+        named.pop("_block_vars", None)
+        return function(*arguments, **named)
 
-    sandbox.getattr, sandbox.is_safe_attribute = get_key_or_attribute, is_known_safe
+    sandbox.getattr, sandbox.call = attribute, call
     template.globals = dict(template.globals)
-    result: Template = template
-    return result
+    return template

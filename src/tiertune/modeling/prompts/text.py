@@ -2,22 +2,28 @@
 
 import re
 import unicodedata
+from array import array
 from collections.abc import Collection
 from itertools import pairwise
 from typing import Any, TypeVar, cast
 
+import numpy as np
+from numpy.typing import NDArray
 from tokenizers import Encoding, Tokenizer, normalizers, pre_tokenizers
 
 from tiertune.errors import UserError
+from tiertune.modeling.prompts.splitting import BETWEEN_WORDS, dividing_markers, splits_between_words
 
 SEAM = "\ufdd0"
 """No token spans it and it gives none itself. Unicode reserves it for a program's internal use."""
 
 _THINK_TAGS = ("<think>", "</think>")
 _CONTEXT_CHARACTERS = 64
-_REMEMBERED_CHARACTERS = 2_000_000
+_REMEMBERED_BYTES = 100 * 2**20
+_ENTRY_BYTES = 130
 
 T = TypeVar("T")
+Ids = NDArray[np.int32]
 
 
 class Unencodable(UserError):
@@ -32,6 +38,7 @@ class TextTokenizer:
         self._backend.no_padding()
         self._backend.no_truncation()
         self._normalizer = self._backend.normalizer
+        self._by_words = splits_between_words(self._backend)
         self.eos_id: int = tokenizer.eos_token_id
         own = self._backend.pre_tokenizer
         seam = pre_tokenizers.Split(SEAM, "removed")
@@ -47,9 +54,11 @@ class TextTokenizer:
         markers = {*self.control_tokens, *(tag for tag in _THINK_TAGS if tag in template)}
         self._markers = re.compile(_any_of([marker for marker in markers if len(marker) > 1]))
         written = f"{template} {tokenizer.eos_token}"
-        self._boundaries = re.compile(_any_of(_boundaries(self._backend, written)))
-        self._remembered: dict[str, list[int]] = {}
-        self._remembered_characters = 0
+        self._boundaries = re.compile(_any_of(dividing_markers(self._backend, written)))
+        self._all_bracketed = all(marker[0] in "<[" for marker in markers)
+        self._pieces: dict[str, bytes] = {}
+        self._words: dict[str, bytes] = {}
+        self._remembered_bytes = 0
 
     def escape(self, value: T, keep: Collection[str] = ()) -> T:
         """Put a seam into each control token, but those in `keep`, in every string of a JSON value."""
@@ -75,22 +84,24 @@ class TextTokenizer:
 
     def ids(self, text: str, *, framed: bool = False) -> list[int]:
         """`framed` adds the tokens that the tokenizer puts around a text, such as BOS."""
-        if framed:
-            return self._ids(text, framed=True)
-        # Each prompt of a chat repeats the turns before it, and most rows repeat the template's own text.
-        starts = [0, *(match.start() for match in self._boundaries.finditer(text, 1)), len(text)]
-        ids: list[int] = []
-        for start, end in pairwise(starts):
-            ids += self._remembered.get(piece := text[start:end]) or self._remember(piece)
+        ids: list[int] = self._backend.encode_batch_fast([text], add_special_tokens=framed)[0].ids
         return ids
 
-    def ids_after(self, text: str, after: str) -> list[int]:
-        """The ids that `located` gives, in a fraction of its time."""
+    def remembered_ids(self, text: str) -> Ids:
+        """The same as `ids`, for one thread that is given the same turns and words again and again."""
+        if self._remembered_bytes > _REMEMBERED_BYTES:
+            self._pieces, self._words, self._remembered_bytes = {}, {}, 0
+        starts = [0, *(match.start() for match in self._boundaries.finditer(text, 1)), len(text)]
+        pieces = [self._piece(text[start:end]) for start, end in pairwise(starts)]
+        return np.frombuffer(b"".join(pieces), np.int32)
+
+    def ids_after(self, text: str, after: str) -> Ids:
+        """The ids that `located` gives, as quickly as `remembered_ids`."""
         context = after[-_CONTEXT_CHARACTERS:]
         context = context[max((match.start() for match in self._boundaries.finditer(context)), default=0) :]
-        fixed, ids = self.ids(context), self.ids(context + text)
-        if ids[: len(fixed)] != fixed:
-            ids = self.ids(context + SEAM + text)
+        fixed, ids = self.remembered_ids(context), self.remembered_ids(context + text)
+        if ids[: len(fixed)].tobytes() != fixed.tobytes():
+            ids = self.remembered_ids(context + SEAM + text)
         return ids[len(fixed) :]
 
     def framed_within(self, text: str, limit: int) -> list[int]:
@@ -121,38 +132,31 @@ class TextTokenizer:
     def _encode(self, text: str) -> Encoding:
         return self._backend.encode(text, add_special_tokens=False)
 
-    def _ids(self, text: str, *, framed: bool) -> list[int]:
-        ids: list[int] = self._backend.encode_batch_fast([text], add_special_tokens=framed)[0].ids
+    def _piece(self, text: str) -> bytes:
+        if (ids := self._pieces.get(text)) is None:
+            first, *words = BETWEEN_WORDS.split(text) if self._by_words else [text]
+            ids = self._piece(first) + self._spaced(words) if words else array("i", self.ids(text)).tobytes()
+            self._pieces[text] = ids
+            self._remembered_bytes += _ENTRY_BYTES + len(text) + len(ids)
         return ids
 
-    def _remember(self, piece: str) -> list[int]:
-        if self._remembered_characters > _REMEMBERED_CHARACTERS:
-            self._remembered, self._remembered_characters = {}, 0
-        self._remembered_characters += len(piece) + _CONTEXT_CHARACTERS
-        ids = self._remembered[piece] = self._ids(piece, framed=False)
-        return ids
+    def _spaced(self, words: list[str]) -> bytes:
+        """Looking a word up takes a tenth of the time in which the library finds where it ends."""
+        if new := list(set(words).difference(self._words)):
+            encodings = self._backend.encode_batch_fast(
+                [f" {word}" for word in new], add_special_tokens=False
+            )
+            self._words.update(zip(new, [array("i", each.ids).tobytes() for each in encodings], strict=True))
+            self._remembered_bytes += _ENTRY_BYTES * len(new) + 2 * sum(map(len, new))
+        return b"".join(map(self._words.__getitem__, words))
 
     def _normalized(self, text: str) -> str:
-        # The library keeps track of every character's origin, and takes a hundred times as long to say so.
+        """The text itself where normalizing cannot make a marker, since that costs as much as tokenizing."""
         if isinstance(self._normalizer, normalizers.NFC) and unicodedata.is_normalized("NFC", text):
             return text
+        if self._all_bracketed and text.isascii() and "<" not in text and "[" not in text:
+            return text
         return str(self._normalizer.normalize_str(text))
-
-
-def _boundaries(backend: Tokenizer, written: str) -> list[str]:
-    """The markers in `written` that are their own token wherever they stand, so that what comes before one
-    and what starts with it are tokenized apart.
-    """
-    added = list(backend.get_added_tokens_decoder().values())
-    inner = {character for token in added for character in token.content[1:]}
-    return [
-        token.content
-        for token in added
-        if token.content in written
-        and token.content[0] in {"<", "["} - inner
-        and not (token.lstrip or token.single_word or (token.normalized and backend.normalizer))
-        and sum(other.content.startswith(token.content) for other in added) == 1
-    ]
 
 
 def _seamed(marker: str) -> str:
