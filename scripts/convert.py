@@ -12,7 +12,7 @@ def convert(job: Convert, work: Work) -> None:
     from tiertune.export.checking import Reference
     from tiertune.export.gguf_file import load_gguf, write_gguf
     from tiertune.modeling.device import choose_runtime
-    from tiertune.modeling.loading import load_tuned
+    from tiertune.modeling.loading import load_tuned, with_kernels
 
     tier, encoded, path = job.tier, job.train.encode.folder, work.out / "model.gguf"
     encoding, runtime = Encoding.read(encoded / "encoding.json"), choose_runtime(tier)
@@ -23,7 +23,10 @@ def convert(job: Convert, work: Work) -> None:
     trained = load_tuned(job.base_model.model_folder, job.train.folder / "model", tier, runtime, encoding)
     reference = Reference(trained, Examples(encoded / "train"), tier.task, runtime)
     del trained
-    reload = partial(load_gguf, path, runtime.dtype, work.scratch / "offload")
+
+    def reload() -> object:
+        return with_kernels(load_gguf(path, runtime.dtype, work.scratch / "offload"), tier, runtime)
+
     reference.check("The GGUF", reload, job.precision, job.tolerance).write(work.out / REPORT)
 
 

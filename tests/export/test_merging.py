@@ -23,7 +23,7 @@ from tiertune.files import read_json, sha256_file, write_json
 from tiertune.jobs.export import Convert, Merge
 from tiertune.modeling.architecture import auto_class, projections
 from tiertune.modeling.device import choose_runtime
-from tiertune.modeling.loading import load_base
+from tiertune.modeling.loading import load_base, with_kernels
 
 IDS = torch.arange(20, 60)[None]
 
@@ -210,10 +210,16 @@ def test_exports_that_do_not_fit_in_memory_are_checked_from_disk(request, tmp_pa
 
     for model in (
         load_merged(merged, trained.tier, trained.runtime, tmp_path / "offload"),
-        load_gguf(tmp_path / "model.gguf", torch.float32, tmp_path / "offload"),
+        with_kernels(
+            load_gguf(tmp_path / "model.gguf", torch.float32, tmp_path / "offload"),
+            trained.tier,
+            trained.runtime,
+        ),
     ):
         assert "disk" in model.hf_device_map.values()
-        assert reference.check("It", lambda model=model: model, "fp32", None).same_first_choice == 1
+        agreement = reference.check("It", lambda model=model: model, "fp32", None)
+        assert agreement.same_first_choice == 1
+        assert agreement.kernels.get("convolution") == (None if base == "tiny_llama" else "shifted")
 
 
 def test_trained_model_is_freed_before_the_export_is_loaded(tmp_path, tiny_llama):
@@ -246,5 +252,5 @@ def test_known_exports_change_only_with_their_stage_version(tmp_path, tiny_llama
     shutil.copy(base / "chat_template.jinja", merged)
     write_gguf(merged, tmp_path / "model.gguf", name="known", precision="bf16", stop_token_ids=[2, 0])
 
-    assert (Merge.version, sha256_file(merged / "model.safetensors")[:16]) == (1, "9e1e3ca36fac2c5a")
+    assert (Merge.version, sha256_file(merged / "model.safetensors")[:16]) == (2, "9e1e3ca36fac2c5a")
     assert (Convert.version, sha256_file(tmp_path / "model.gguf")[:16]) == (1, "0db478aa7df66e6b")

@@ -16,6 +16,8 @@ from tiertune.examples import IGNORED, Example, Examples
 from tiertune.files import write_json
 from tiertune.modeling.architecture import Model, auto_class, read_config
 from tiertune.modeling.device import Runtime
+from tiertune.modeling.kernels import kernels_in_use
+from tiertune.modeling.loading import with_kernels
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +38,7 @@ class Agreement:
     max_divergence: float
     same_first_choice: float
     tolerance: float
+    kernels: dict[str, str]
 
     def write(self, path: Path) -> None:
         write_json(path, {"format_version": 1, **asdict(self)})
@@ -58,7 +61,8 @@ class Reference:
         """Raises unless the model that `load` returns agrees within the tolerance."""
         gc.collect()
         torch.cuda.empty_cache()
-        expected, found = self._expected, self._log_probabilities(load())
+        model = load()
+        expected, found = self._expected, self._log_probabilities(model)
         divergences = (expected.exp() * (expected - found)).sum(-1).clamp(min=0)
         exact = stored_in == self._runtime.precision == "fp32"
         agreement = Agreement(
@@ -69,6 +73,7 @@ class Reference:
             max_divergence=divergences.max().item(),
             same_first_choice=(expected.argmax(-1) == found.argmax(-1)).double().mean().item(),
             tolerance=tolerance or (_FP32_TOLERANCE if exact else _BF16_TOLERANCE),
+            kernels=kernels_in_use(model),
         )
         figures = f"mean KL divergence {agreement.mean_divergence:.2g}, tolerance {agreement.tolerance:g}"
         if math.isnan(agreement.mean_divergence) or agreement.mean_divergence > agreement.tolerance:
@@ -100,14 +105,15 @@ class Reference:
 
 
 def load_merged(folder: Path, tier: Tier, runtime: Runtime, offload: Path) -> Model:
-    """By transformers alone. Layers that fit in no memory are read from disk as they are needed."""
-    return auto_class(read_config(folder, tier), tier).from_pretrained(
+    """Without PEFT or bitsandbytes. Layers that fit in no memory are read from disk as they are needed."""
+    model = auto_class(read_config(folder, tier), tier).from_pretrained(
         folder,
         dtype=runtime.dtype,
         device_map="auto",
         offload_folder=offload,
         trust_remote_code=tier.trust_remote_code,
     )
+    return with_kernels(model, tier, runtime)
 
 
 def _spread(values: Sequence[int], count: int) -> list[int]:

@@ -13,13 +13,16 @@ from tiertune.examples import Encoding
 from tiertune.modeling.architecture import Model, auto_class, read_config, skeleton, text_layers
 from tiertune.modeling.device import Runtime
 from tiertune.modeling.experts import use_shared_experts
+from tiertune.modeling.kernels import PLAIN, fastest_kernels, use_kernels
 from tiertune.modeling.nf4 import confirm_nf4, expand_if_it_fits, nf4_config
 
 
-def load_base(folder: Path, tier: Tier, runtime: Runtime, encoding: Encoding, *, seed: int = 0) -> Model:
+def load_base(
+    folder: Path, tier: Tier, runtime: Runtime, encoding: Encoding, *, seed: int = 0, training: bool = False
+) -> Model:
     """The model as training starts from it: NF4 under QLoRA, and without an adapter.
 
-    `seed` fixes a classifier's new head.
+    `seed` fixes a classifier's new head. `training` leaves the kernels to the run, which checks them first.
     """
     config = read_config(folder, tier)
     if encoding.task == "classification":
@@ -59,7 +62,11 @@ def load_base(folder: Path, tier: Tier, runtime: Runtime, encoding: Encoding, *,
         confirm_nf4(model)
         if tier.fast_path:
             expand_if_it_fits(model, runtime)
-    return model.eval()
+    return model.eval() if training else with_kernels(model.eval(), tier, runtime)
+
+
+def with_kernels(model: Model, tier: Tier, runtime: Runtime) -> Model:
+    return use_kernels(model, fastest_kernels(model, runtime) if tier.fast_path else PLAIN)
 
 
 def load_tuned(base_folder: Path, trained: Path, tier: Tier, runtime: Runtime, encoding: Encoding) -> Model:

@@ -115,7 +115,9 @@ def _load(
     if runtime.backend == "unsloth":
         model = load_with_unsloth(assignment, runtime, targets, allowance.checkpointing)
     else:
-        model = load_base(assignment.model_folder, tier, runtime, encoding, seed=assignment.seed)
+        model = load_base(
+            assignment.model_folder, tier, runtime, encoding, seed=assignment.seed, training=True
+        )
         if tier.has_adapter:
             model = adapters.attach(
                 model, tier, targets, assignment.seed, steps, untrained_tokens(assignment.tokens)
