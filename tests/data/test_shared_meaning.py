@@ -3,8 +3,10 @@
 import json
 
 import pytest
+import yaml
 
 from support.corpora import build
+from support.project import CHECKOUT
 
 
 @pytest.fixture
@@ -123,3 +125,10 @@ def test_real_pairs_train_on_the_chosen_answer_and_not_on_the_output(corpora, sh
     built = corpora.of(data, "rows.json", remove_near_duplicates=False)
     assert [texts[-1] for texts in built.texts] == [row["chosen"] for row in json.loads(data)]
     assert sum("rejected" not in row for row in built.kept) == 6
+
+
+def test_the_pubmedqa_recipe_lists_every_column_that_it_leaves_out(corpora, shared_data):
+    sources = yaml.safe_load((CHECKOUT / "recipes/pubmedqa.yaml").read_bytes())["data"]["sources"]
+    names = ("pubmedqa_labeled.json", "pubmedqa_test_labels.json")
+    built = corpora.build({f"data/{name}": (shared_data / name).read_bytes() for name in names}, sources)
+    assert (built.summary["read"], built.summary["sources"]["pubmedqa"]["unused_columns"]) == (1000, {})
