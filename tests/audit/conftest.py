@@ -1,6 +1,11 @@
+import contextlib
+import io
+
 import pytest
 
 from support import audited
+from support.project import ProjectFolder
+from tiertune.jobs.training import Publish
 
 
 @pytest.fixture(scope="session")
@@ -36,3 +41,14 @@ def next_week(unbroken, tmp_path_factory):
     project.set_tier("tier2", model="a secret/model")
     project.snakemake(audited.FINAL)
     return project
+
+
+@pytest.fixture
+def rebuilding_here(monkeypatch):
+    """`reproduce` runs the stage scripts in this process, which spares them their imports."""
+
+    def build(targets, *, folder, **_):
+        with contextlib.redirect_stderr(io.StringIO()):
+            ProjectFolder(folder).build(Publish)
+
+    monkeypatch.setattr("tiertune.cli.audit.snakemake", build)

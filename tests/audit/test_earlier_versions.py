@@ -3,13 +3,18 @@ from pathlib import Path
 
 import pytest
 
-from support.audited import FINAL, answer, flip_byte
+from support.audited import FINAL, answer, builds, command, flip_byte
+from support.project import ProjectFolder
+from tiertune.jobs.training import Publish
 
 ARCHIVES = sorted((Path(__file__).parents[1] / "fixtures").glob("results-*.tar.xz"))
+PROJECTS = sorted((Path(__file__).parents[1] / "fixtures").glob("project-*.tar.xz"))
+WEIGHTS = f"{FINAL}/adapter_model.safetensors"
 
 
 def test_the_first_release_has_its_archive():
     assert "results-0.1.0.tar.xz" in [archive.name for archive in ARCHIVES]
+    assert "project-0.1.0.tar.xz" in [archive.name for archive in PROJECTS]
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.name)
@@ -26,3 +31,46 @@ def test_results_of_an_earlier_version_still_verify(archive, tmp_path):
 
     flip_byte(tmp_path / "notes.csv")
     assert [fault["path"] for fault in answer(tmp_path, "verify")["faults"]] == ["notes.csv"]
+
+
+@pytest.fixture(params=PROJECTS, ids=lambda archive: archive.name)
+def earlier(request, tmp_path):
+    """tier1 is trained and tier2 was killed. The stray beside their model has been edited since."""
+    shutil.unpack_archive(request.param, tmp_path / "project")
+    (tmp_path / "project/model/notes.txt").write_text("Edited.")
+    return ProjectFolder(tmp_path / "project")
+
+
+def test_an_upgrade_retrains_nothing_and_resumes_the_checkpoint(earlier):
+    trained, weights = builds(earlier, "train"), (earlier / WEIGHTS).read_bytes()
+    [first_model] = (earlier / "results/store/publish").glob("*/")
+    earlier.build(Publish)
+    assert (builds(earlier, "train"), (earlier / WEIGHTS).read_bytes()) == (trained, weights)
+    changes = answer(earlier, "diff", first_model, FINAL)
+    assert not changes["changes"]["config"] and not any(changes["rows"].values())
+
+    earlier.build(Publish, "tier2")
+    assert earlier.json("results/tier2/final/training_metadata.json")["resumed_from_step"] >= 4
+    unbroken = [row["loss"] for row in earlier.jsonl("unbroken.jsonl")]
+    resumed = [row["loss"] for row in earlier.jsonl("results/tier2/final/metrics.jsonl")]
+    assert resumed == pytest.approx(unbroken, abs=1e-4)
+
+    assert answer(earlier, "verify")["faults"] == []
+    uses = answer(earlier, "trace", "about the liver")["records"][0]["uses"]
+    assert ("tier2", "trained") in [(use["tier"], use["fate"]) for use in uses]
+    command(earlier, "store", "--free")
+    assert builds(earlier, "train").items() > trained.items()
+    flip_byte(earlier / "model/model.safetensors")
+    assert [fault["path"] for fault in answer(earlier, "verify")["faults"]] == ["model/model.safetensors"]
+
+
+def test_an_earlier_version_s_corpus_and_tokens_are_reproduced(earlier, rebuilding_here):
+    """Its weights are not promised: a release may round differently, and the report then says so."""
+    report = answer(earlier, "reproduce", FINAL)
+    assert {"curate.all/train.jsonl", "encode.tier1/encoding.json"} <= set(report["identical"])
+    rounded = ("adapter_model.safetensors", "metrics.jsonl")
+    assert [name for name in report["different"] if not name.endswith(rounded)] == []
+    assert report["ok"] == ("train.tier1/model/adapter_model.safetensors" in report["identical"])
+    assert "fetch_model.tier1/model.json" in report["superseded"]
+    assert not [name for name in report["superseded"] if name.endswith(rounded)]
+    assert any("other code" in limit for limit in report["not_replayed"])

@@ -8,6 +8,7 @@ from typing import Any
 from tiertune.audit.lineage import Lineage, outside_inputs
 from tiertune.audit.site import Site, shown
 from tiertune.chain.differences import differences
+from tiertune.config.unkeyed import UNKEYED
 from tiertune.files import Json, sha256_file
 from tiertune.jobs.data import Curate
 from tiertune.jobs.models import FetchModel
@@ -23,6 +24,7 @@ def compare(a: Lineage, b: Lineage) -> Json:
     tier = a.tier_name if a.tier_name == b.tier_name else "*"
     first, second = _facts(a, tier), _facts(b, tier)
     changes = {topic: _paired(first[topic], second[topic]) for topic in first}
+    changes["config"] = {key: pair for key, pair in changes["config"].items() if not _is_only_new(key, pair)}
     return {"a": shown(a.folder), "b": shown(b.folder), "rows": _rows(a, b), "changes": changes}
 
 
@@ -50,6 +52,14 @@ def _facts(build: Lineage, tier: str) -> dict[str, Json]:
         | _gathered({key: one["hardware"][key] for key in ("cpu", "gpus")} for one in train.stretches),
         "files": build.head.subjects,
     }
+
+
+def _is_only_new(key: str, pair: Json) -> bool:
+    """A setting that one release did not have, at the value that stands for how that release behaved."""
+    name = key.rpartition(".")[2]
+    return any(
+        list(pair.values()) in ([None, old.get(name)], [old.get(name), None]) for old in UNKEYED.values()
+    )
 
 
 def _gathered(stretches: Iterable[Json]) -> Json:

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from tiertune.audit.lineage import Lineage
+from tiertune.chain.environment import code_digest
 from tiertune.files import Json, read_json
+from tiertune.jobs.training import Train
 
 MEMORY_VARIABLE = "TIERTUNE_MEMORY_BYTES"
 
@@ -26,6 +28,8 @@ class Replay:
         limits = [f"the run changed how it computes at step {one['from_step']}" for one in later[:1]]
         if run["continued_from"]:
             limits.append("the run continued a finished one, under another schedule")
+        if any(stretch["code_digest"] != code_digest() for stretch in model.of(Train.stage).stretches):
+            limits.append("other code trained it, which may round differently; reproduce it with that code")
         if not memory:
             limits.append(f"the machine's memory is not on record; {MEMORY_VARIABLE} can give it")
         return cls({"threads": run["threads"], "gradient_checkpointing": checkpointing}, memory, limits)

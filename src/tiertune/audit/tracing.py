@@ -114,7 +114,7 @@ def _search(query: str, corpus: Statement, site: Site) -> Iterator[Sighting]:
 
     def matches(name: str) -> Iterator[tuple[Json, str]]:
         for row in read_jsonl(_checked(corpus, name, site)):
-            text = "\n".join(_strings([row.get("text"), row.get("messages"), row.get("tools")]))
+            text = "\n".join(_strings([row.get(part) for part in ("text", "messages", "tools", "rejected")]))
             if (may_be_id and (row.get("id") or "").startswith(needle)) or needle in _folded(text):
                 yield row, _excerpt(text, needle)
 
