@@ -96,7 +96,9 @@ def main() -> None:
         context, recipe = Path(scratch, "context"), Path(scratch, "image.def")
         copy_context(arguments.dockerfile.absolute().parent, context)
         recipe.write_text(definition(arguments.dockerfile.read_text("utf-8"), given, context), "utf-8")
-        sys.exit(subprocess.call(["apptainer", "build", "--force", *options, arguments.out, recipe]))
+        # No step needs to fake being root, and the host's fakeroot may not suit the image's C library.
+        build = ["apptainer", "build", "--force", "--ignore-fakeroot-command"]
+        sys.exit(subprocess.call([*build, *options, arguments.out, recipe]))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,13 @@ set -eu
 flavour=$1 engine=$2 image=$3 folder=$4 checkout=$(cd "$(dirname "$0")/.." && pwd)
 set -- -P -m tiertune.hardware.gpu_check
 
+# A card whose driver is not loaded looks like no card, and the check in its image says so.
+for other in rocm cuda; do
+    if [ "$image" = tiertune-cpu ] && [ ! -f "$folder/$image.sif" ] && [ -f "$folder/tiertune-$other.sif" ]; then
+        image=tiertune-$other
+    fi
+done
+
 if [ -f "$folder/$image.sif" ]; then
     cd "$folder"
     apptainer=$(command -v apptainer || command -v singularity) || {

@@ -26,6 +26,8 @@ rule publish_merged:
     output:
         receipt="results/store/receipts/merge.{tier}.json",
         merged=directory("results/{tier}/merged"),
+    log:
+        "results/logs/publish_merged.{tier}.log",
     params:
         command=this.command(Merge, only_copies=True),
     message:
@@ -57,6 +59,8 @@ rule publish_gguf:
         receipt="results/store/receipts/convert.{tier}.json",
         gguf="results/{tier}/model.gguf",
         check="results/{tier}/model.gguf.json",
+    log:
+        "results/logs/publish_gguf.{tier}.log",
     params:
         command=this.command(Convert, only_copies=True),
     message:

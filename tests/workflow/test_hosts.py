@@ -165,3 +165,5 @@ def test_gpu_check_runs_in_the_image_file_or_else_without_a_container(host):
     said = host.make("gpu-check", f"DIR={host.folder}").stdout
     assert "--nv" in said and "sha256:e3b0c442" in said and said.endswith("-m tiertune.hardware.gpu_check\n")
     assert not (host.checkout / ".venv").exists()
+    host.tool("nvidia-smi", "exit 1")
+    assert "Checking in tiertune-cuda.sif" in host.make("gpu-check", f"DIR={host.folder}").stdout
