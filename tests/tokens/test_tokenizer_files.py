@@ -95,7 +95,10 @@ def test_a_sentencepiece_file_alone_gives_its_own_tokens(tmp_path, name, tokeniz
         sentencepiece.SentencePieceTrainer.train(
             sentence_iterator=iter(["What is the stage of case 12?", "The answer is stage two."] * 5),
             model_writer=file,
-            vocab_size=300, hard_vocab_limit=False, minloglevel=2, num_threads=1,
+            vocab_size=300,
+            hard_vocab_limit=False,
+            minloglevel=2,
+            num_threads=1,
             **({"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1} if name == "spiece.model" else {}),
             **rules,
         )

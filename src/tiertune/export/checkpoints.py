@@ -27,9 +27,10 @@ class Checkpoint(Mapping[str, torch.Tensor]):
         # Opened anew each time: pages of a mapping that stayed open would pile up as resident memory.
         path = self._files[name]
         if path.suffix == ".bin":
-            return unpickled(path)[name]
-        with safe_open(path, "pt") as file:
-            tensor: torch.Tensor = file.get_tensor(name)
+            tensor: torch.Tensor = unpickled(path)[name]
+        else:
+            with safe_open(path, "pt") as file:
+                tensor = file.get_tensor(name)
         return tensor
 
     def __contains__(self, name: object) -> bool:

@@ -8,7 +8,15 @@ from transformers import BitsAndBytesConfig
 from transformers.quantizers.base import get_keys_to_not_convert
 
 from tiertune.errors import UserError
-from tiertune.modeling.architecture import Model, bypassed, expert_weights, new_head, projections, routers, text_layers
+from tiertune.modeling.architecture import (
+    Model,
+    bypassed,
+    expert_weights,
+    new_head,
+    projections,
+    routers,
+    text_layers,
+)
 from tiertune.modeling.compiling import compiling_on_first_call
 from tiertune.modeling.device import Runtime
 
@@ -38,7 +46,7 @@ def describe_nf4(shapes: Model) -> str:
     experts = sum(stack.numel() for stack in expert_weights(shapes).values())
     if not experts:
         return "nf4, double-quantized"
-    quantized = sum(module.weight.numel() for module in projections(shapes).values())  # type: ignore[operator]
+    quantized = sum(module.get_parameter("weight").numel() for module in projections(shapes).values())
     return (
         f"nf4, double-quantized, for {quantized / (quantized + experts):.0%} of the layers' weights; "
         "the experts are not quantized"

@@ -33,10 +33,12 @@ def convert(file: Path, named: Tokenizer) -> Tokenizer:
 
     extractor = SentencePieceExtractor(str(file))
     parts, rules = extractor.extract(None), extractor.proto.normalizer_spec
-    tokenizer = SpmConverter.build_tokenizer_from_spm_proto(
+    tokenizer: Tokenizer = SpmConverter.build_tokenizer_from_spm_proto(
         extractor.proto, parts["vocab"], parts.get("merges")
     )
-    steps = [normalizers.Precompiled(rules.precompiled_charsmap)] if rules.precompiled_charsmap else []
+    steps: list[normalizers.Normalizer] = (
+        [normalizers.Precompiled(rules.precompiled_charsmap)] if rules.precompiled_charsmap else []
+    )
     if rules.remove_extra_whitespaces:
         steps += [normalizers.Replace(Regex(r"\A +| +\z"), ""), normalizers.Replace(Regex(" {2,}"), " ")]
     tokenizer.normalizer = normalizers.Sequence(steps)

@@ -1,6 +1,6 @@
 """Times encoding against plain batched tokenizing, on the same rows and cores, and compares its bytes.
 
-    python benchmarks/encode.py --model FOLDER [--compare CHECKOUT]
+    python benchmarks/encoding.py --model FOLDER [--compare CHECKOUT]
 
 Plain is `apply_chat_template` on a thousand chats at a time, the tokenizer's batch call, and the ids written
 to a file. It makes no masks and escapes nothing. Both sides are timed from the loaded tokenizer to the last
