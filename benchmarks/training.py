@@ -1,6 +1,7 @@
 """Time tiertune and its peers on the same training steps, each in a process of its own.
 
     python benchmarks/training.py DATA                       tiertune, Unsloth and TRL
+    python benchmarks/training.py DATA --qwen-small-shape    the same on a small hybrid Qwen3.5
     python benchmarks/training.py DATA --qwen-9b-shape       on a GPU, against transformers + PEFT and Unsloth
     python benchmarks/training.py DATA --scaling             tiertune on ten times the examples
 
@@ -90,8 +91,10 @@ def main() -> None:
 
     count = arguments.conversations * (10 * arguments.steps if arguments.scaling else 1)
     bench = Bench(folder, fetch_model(arguments.model), arguments.conversations, arguments.method)
+    if arguments.qwen_small_shape:
+        bench = bench.with_random_qwen("small")
     if arguments.qwen_9b_shape:
-        bench = bench.with_random_9b()
+        bench = bench.with_random_qwen("9b")
         rows = long_conversations(arguments.data, count)
     elif arguments.scaling:
         bench, rows = replace(bench, cut_at=EQUAL_TOKENS), equal_conversations(arguments.data, count)
@@ -117,6 +120,7 @@ def _arguments() -> argparse.Namespace:
     add("--contenders", nargs="+", choices=CONTENDERS, metavar="NAME", help=", ".join(CONTENDERS))
     add("--best-batch", nargs="+", type=int, default=[2], help="micro-batches to try for the -best peers")
     add("--qwen-9b-shape", action="store_true", help="random weights, 2,048 tokens, --model's tokenizer")
+    add("--qwen-small-shape", action="store_true", help="8 random layers, a quarter as wide as the 9B's")
     add(
         "--scaling",
         action="store_true",

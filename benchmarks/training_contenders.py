@@ -67,9 +67,9 @@ class Bench:
     cut_at: int | None = None
     """The length in tokens that longer conversations are cut to."""
 
-    def with_random_9b(self) -> Self:
-        model = self.folder / "random-9b"
-        self._run("random-model", _script("training_random_model.py", self.model, model))
+    def with_random_qwen(self, shape: str) -> Self:
+        model = self.folder / f"random-{shape}"
+        self._run("random-model", _script("training_random_model.py", shape, self.model, model))
         return replace(self, model=model, cut_at=int(LORA["max_seq_length"]))
 
     def write_project(self, rows: list[Json], epochs: int) -> None:
@@ -150,5 +150,5 @@ class Bench:
         return time.perf_counter() - started
 
 
-def _script(name: str, *arguments: Path) -> list[str]:
+def _script(name: str, *arguments: Path | str) -> list[str]:
     return [sys.executable, str(Path(__file__).absolute().with_name(name)), *map(str, arguments)]

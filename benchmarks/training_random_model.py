@@ -1,4 +1,4 @@
-"""Write a model of Qwen3.5-9B's text shape with random weights: TOKENIZER_FOLDER MODEL_FOLDER."""
+"""Write a text model of Qwen3.5's layers with random weights: SHAPE TOKENIZER_FOLDER MODEL_FOLDER."""
 
 import sys
 from pathlib import Path
@@ -10,24 +10,33 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3_5TextConfig
 from tiertune.errors import UserError, exit_on_user_error
 from tiertune.hardware.specimen import NINE_B
 
-SHAPE = NINE_B.sizes | {"num_hidden_layers": 32, "tie_word_embeddings": False}
+SHAPES = {
+    "9b": NINE_B.sizes | {"num_hidden_layers": 32, "tie_word_embeddings": False},
+    "small": NINE_B.sizes
+    | {"num_hidden_layers": 8, "hidden_size": 1024, "intermediate_size": 3072, "vocab_size": 49152}
+    | {"num_attention_heads": 4, "num_key_value_heads": 1}
+    | {"linear_num_value_heads": 8, "linear_num_key_heads": 4},
+}
 
 
-def random_model(device: str, **tokens: int | None) -> Any:
+def random_model(device: str, shape: str = "9b", **tokens: int | None) -> Any:
     torch.manual_seed(0)
     with torch.device(device):
-        return AutoModelForCausalLM.from_config(Qwen3_5TextConfig(**SHAPE, **tokens), dtype=torch.bfloat16)
+        return AutoModelForCausalLM.from_config(
+            Qwen3_5TextConfig(**SHAPES[shape], **tokens), dtype=torch.bfloat16
+        )
 
 
-def write_random_model(tokenizer_folder: Path, folder: Path, device: str) -> None:
+def write_random_model(shape: str, tokenizer_folder: Path, folder: Path) -> None:
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    if (shape, device) == ("9b", "cpu"):
+        raise UserError("--qwen-9b-shape needs a GPU, and torch finds none.")
     tokenizer = AutoTokenizer.from_pretrained(tokenizer_folder)
-    model = random_model(device, eos_token_id=tokenizer.eos_token_id, pad_token_id=tokenizer.pad_token_id)
-    model.save_pretrained(folder, max_shard_size="5GB")
+    special = {"eos_token_id": tokenizer.eos_token_id, "pad_token_id": tokenizer.pad_token_id}
+    random_model(device, shape, **special).save_pretrained(folder, max_shard_size="5GB")
     tokenizer.save_pretrained(folder)
 
 
 if __name__ == "__main__":
     with exit_on_user_error():
-        if not torch.cuda.is_available():
-            raise UserError("--qwen-9b-shape needs a GPU, and torch finds none.")
-        write_random_model(Path(sys.argv[1]), Path(sys.argv[2]), "cuda")
+        write_random_model(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3]))

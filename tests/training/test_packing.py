@@ -265,3 +265,19 @@ def test_new_boundaries_do_not_make_a_compiled_layer_compile_again():
     for lengths in ((20, 30), (100, 4, 5, 6, 7)):
         stepper.gradients(step_examples(loss, lengths))
     assert 0 < compiled == len(graphs)
+
+
+def test_layers_that_compile_wrongly_are_run_uncompiled(monkeypatch):
+    loss = plain_loss("llama")
+    examples = step_examples(loss)
+    expected = reference(loss, examples)
+    monkeypatch.setattr(type(loss.runtime), "unsloth_kernels", True)
+    loss.model.base_model.model.model.norm.compile(
+        backend=lambda graph, _: lambda *inputs: [1.5 * output for output in graph(*inputs)]
+    )
+    try:
+        stepper, check = checked(loss, batching="packed")
+        assert list(check.turned_off) == ["compiled"]
+        assert_same_step(computed(stepper, examples), expected)
+    finally:
+        torch.compiler.set_stance("default")

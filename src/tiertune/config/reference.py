@@ -14,7 +14,7 @@ _INTRODUCTION = """\
 
 Every key of `config.yaml`. Only a source's location and a tier's `model` are required, and an unknown key
 is an error. Paths are relative to the project folder. A `--configfile` replaces `config.yaml`; it is not
-merged over it.
+merged over it. It may be 1 MiB long, 32 levels deep, and 2 MiB with its aliases written out.
 
 `HF_TOKEN` and `LOG_LEVEL` come from the environment, or else from `.env` in the project folder.
 

@@ -20,6 +20,7 @@ from tiertune.examples import Encoding, Example, Examples
 from tiertune.modeling.architecture import Model
 from tiertune.modeling.device import Runtime
 from tiertune.modeling.generation import generate
+from tiertune.modeling.kernels import kernels_in_use
 from tiertune.modeling.losses import Score, score
 from tiertune.modeling.prompts import Prompts
 
@@ -62,7 +63,7 @@ class Exam:
                 if self.benchmarks
                 else {}
             )
-        return Measurements(dict(sorted(held_out.items())), general, benchmarks)
+        return Measurements(dict(sorted(held_out.items())), general, benchmarks, kernels_in_use(model))
 
     def recitations(
         self, load: Callable[[], Model], examples: Examples, ids: Iterable[str], seed: int

@@ -33,6 +33,7 @@ class Measurements:
     held_out: dict[str, Outcome]
     general: dict[str, Outcome]
     benchmarks: dict[str, list[float]]
+    kernels: dict[str, str] | None = None
     format_version: int = FORMAT_VERSION
 
     def write(self, path: Path) -> None:
@@ -45,7 +46,7 @@ class Measurements:
             {name: Outcome(**fields) for name, fields in stored[part].items()}
             for part in ("held_out", "general")
         )
-        return cls(held_out, general, stored["benchmarks"])
+        return cls(held_out, general, stored["benchmarks"], stored.get("kernels"))
 
 
 @dataclass(frozen=True, slots=True)

@@ -81,6 +81,7 @@ def build_report(
             for source in sorted({pair.source for pair in pairs})
         },
         "eval_rows_chose_checkpoint": best_step is not None,
+        "kernels": {"base": evidence.base.kernels, "tuned": evidence.tuned.kernels},
     }
     if report["memorisation"]:
         report["tuned"]["memorisation"] = report["memorisation"]["value"]

@@ -6,7 +6,7 @@ A loss or a gradient's norm would not do. Both stay close to the truth while pac
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -82,6 +82,11 @@ class _Comparison:
         self._strategy, self._examples, self._ranks = strategy, examples, strategy.ranks
         precision = strategy.loss.runtime.precision
         self._plain, self.tolerance = self._gradient(strategy.stepper([])), _TOLERANCES[precision]
+        if not all(self._ranks.gather(all(bool(each.isfinite().all()) for each in self._plain))):
+            raise UserError(
+                f"The gradient of {strategy.tier.model} is not finite before step 1, so nothing was "
+                "published. Check the model's weights, or set `precision: fp32`."
+            )
         if precision == "bf16":
             # How far rounding alone moves a gradient depends on the model, so it is measured.
             with _last_bit_changed(strategy.loss.model):
@@ -90,11 +95,6 @@ class _Comparison:
 
     def of(self, taken: Sequence[Shortcut]) -> tuple[float, str | None]:
         """The gradient's error under these shortcuts, and what is wrong with them. All ranks agree."""
-        if not all(each.isfinite().all() for each in self._plain):
-            raise UserError(
-                f"The gradient of {self._strategy.tier.model} is not finite before step 1, so nothing was "
-                "published. Check the model's weights, or set `precision: fp32`."
-            )
         stepper, fault = self._strategy.stepper(taken), None
         try:
             gradient = self._gradient(stepper)
@@ -191,5 +191,12 @@ def _last_bit_changed(model: Model) -> Iterator[None]:
         noise = torch.randn(embedded.shape, generator=random).to(embedded.device)
         return (embedded * (1 + noise / 256)).to(embedded.dtype)
 
-    with model.get_input_embeddings().register_forward_hook(changed):
+    # An encoder and a decoder may each have a module of their own.
+    tables = {
+        model.get_input_embeddings(),
+        *(each for each in model.modules() if isinstance(each, nn.Embedding)),
+    }
+    with ExitStack() as hooks:
+        for table in tables:
+            hooks.enter_context(table.register_forward_hook(changed))
         yield

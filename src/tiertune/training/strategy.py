@@ -4,6 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import torch
+
 from tiertune.config import Tier
 from tiertune.files import Json
 from tiertune.modeling.architecture import stretches_positions
@@ -24,7 +26,15 @@ from tiertune.training.ranks import Ranks
 from tiertune.training.step import Stepper
 
 Shortcut = Literal[
-    "kernels", "fused_head", "fused_lora", "causal_blocks", "workers", "shared_prefix", "padded", "packed"
+    "kernels",
+    "fused_head",
+    "fused_lora",
+    "causal_blocks",
+    "workers",
+    "shared_prefix",
+    "padded",
+    "packed",
+    "compiled",
 ]
 
 # Larger passes are no faster on a CPU.
@@ -42,7 +52,7 @@ class Strategy:
 
     def __post_init__(self) -> None:
         self._attention = attention_of(self.loss.model)
-        use_kernels(self.loss.model, PLAIN)
+        self.stepper([])
         self.shortcuts = self._suitable()
         """Each comes after those that it needs."""
         if "kernels" in self.shortcuts:
@@ -54,6 +64,8 @@ class Strategy:
         use_kernels(model, self._kernels if "kernels" in taken else PLAIN)
         use_attention(model, self._attention, per_example=packed, in_blocks="causal_blocks" in taken)
         fuse(model, "fused_lora" in taken)
+        if self.loss.runtime.unsloth_kernels:
+            torch.compiler.set_stance("default" if "compiled" in taken else "force_eager")
         stepper = Stepper(
             replace(self.loss, fused_head="fused_head" in taken, packed=packed), ranks=self.ranks
         )
@@ -91,6 +103,7 @@ class Strategy:
             "shared_prefix": shares_prefix and can_share(loss),
             "padded": shares_passes and not workers,
             "packed": packs and not workers and tier.batching in ("auto", "packed"),
+            "compiled": runtime.unsloth_kernels,
         }
         return [shortcut for shortcut, suitable in suits.items() if suitable]
 
