@@ -73,7 +73,8 @@ def test_a_removed_duplicate_still_ties_its_group(corpora):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_chain_too_large_for_the_eval_share_trains_with_a_warning(corpora, seed):
-    chain = [qa(f"{prose('form')} {n}", f"Answer {n}") for n in range(80)]
+    words = prose("drift", 400).split()
+    chain = [qa(" ".join(words[4 * n : 4 * n + 60]), f"Answer {n}") for n in range(80)]
     built = corpora.of(chain + distinct_rows(20), eval_fraction=0.7, seed=seed)
     assert {built.sides[line] for line in range(1, 81)} == {"train"}
     assert "chain 80 rows" in built.warnings

@@ -1,7 +1,7 @@
 """Removes rows that repeat another, exactly or nearly. Only twins can, so only they are read again."""
 
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import IO
 
@@ -9,17 +9,21 @@ import numpy as np
 import xxhash
 
 from tiertune.chain.cores import on_cores
+from tiertune.data.boilerplate import FEW, tally
 from tiertune.data.content import answer_text, prompt_text, system_text, turn_text
 from tiertune.data.corpus import Corpus
-from tiertune.data.facts import facts, one_negates_the_other
+from tiertune.data.differences import Difference, say_the_same
+from tiertune.data.facts import facts
 from tiertune.data.reasons import Reason
-from tiertune.data.shingles import Hashes, Indexes
-from tiertune.data.similarity import Sketches
+from tiertune.data.shingles import Hashes, Indexes, shingle_batches
+from tiertune.data.similarity import NOTHING, Sketches, sets_of
 from tiertune.data.twins import Twins
 from tiertune.files import Json
 
-_COMPARED = 1000
-"""A row is compared with at most this many of its cluster: the kept ones nearest to it in length."""
+_CANDIDATES = 1000
+_COMPARED = 8
+"""A row is compared with the most alike of the kept rows of its cluster that are nearest to it in length."""
+_SAMPLE = 2000
 
 
 def remove_exact_duplicates(corpus: Corpus, twins: Twins) -> None:
@@ -34,32 +38,56 @@ def remove_exact_duplicates(corpus: Corpus, twins: Twins) -> None:
 
 
 def remove_near_duplicates(corpus: Corpus, twins: Twins, spill: IO[bytes]) -> None:
-    """Rows near a kept one in both prompt and answer, with the same facts and the same system prompt."""
+    """Rows that say what a kept one says, in both prompt and answer, under the same system prompt."""
     rows = _in_company(corpus, twins.chains)
     partitions = _digests(corpus, _facts_digest, rows)
     answers = Sketches(corpus.batches(answer_text, rows), len(rows), twins.threshold, spill)
-    for cluster in _clusters(answers.chains(partitions + twins.chains[rows].astype(np.uint64))):
-        kept = [cluster[0]]
-        for place in cluster[1:]:
-            row, others = int(rows[place]), np.array(kept[-_COMPARED:])
-            if len(others) > 1:
-                others = others[
-                    twins.prompts.may_be_near(row, rows[others]) & answers.may_be_near(place, others)
-                ]
+    clusters = list(sets_of(answers.chains(partitions + twins.chains[rows].astype(np.uint64))))
+    everywhere = _boilerplate(corpus) if clusters else NOTHING
+    for cluster in clusters:
+        boilerplate = [everywhere]
+        if len(cluster) > FEW:  # A form that is too rare for the corpus's sample.
+            samples = twins.prompts.sample(rows[cluster], _SAMPLE), answers.sample(cluster, _SAMPLE)
+            boilerplate += map(_common, samples)
+        first, *rest = cluster.tolist()
+        kept = [first]
+        for place in rest:
+            row, others = int(rows[place]), np.array(kept[-_CANDIDATES:])
+            if len(others) > _COMPARED:
+                apart = twins.prompts.least_apart(row, rows[others]) + answers.least_apart(place, others)
+                others = others[np.sort(np.argsort(apart, kind="stable")[:_COMPARED])]
             for other in others.tolist():
                 original = int(rows[other])
-                if (
-                    twins.prompts.are_near(row, original)
-                    and answers.are_near(place, other)
-                    and not one_negates_the_other(
-                        _vocabulary(corpus.row(row)), _vocabulary(corpus.row(original))
-                    )
-                ):
+                pair = corpus.row(row), corpus.row(original)
+                prompt = Difference.of(
+                    map(prompt_text, pair), twins.prompts.compare(row, original), boilerplate
+                )
+                answer = Difference.of(map(answer_text, pair), answers.compare(place, other), boilerplate)
+                if say_the_same(prompt, answer, twins.threshold):
                     corpus.reject(row, Reason.NEAR_DUPLICATE)
                     corpus.kept_instead[row] = original
                     break
             else:
                 kept.append(place)
+
+
+def _boilerplate(corpus: Corpus) -> Hashes:
+    """From a sample of each source, which the rows' content picks."""
+    size = max(_SAMPLE // len(corpus.names), _SAMPLE // 10)
+    sources = (np.flatnonzero(corpus.kept & corpus.of_source(name)) for name in corpus.names)
+    sample = np.concatenate([rows[np.argsort(corpus.ids[rows])[:size]] for rows in sources])
+    texts = (view(row) for row in corpus.rows(sample) for view in (prompt_text, answer_text))
+    distinct = {
+        key: each
+        for sets in shingle_batches(texts)
+        for key, each in zip(sets.keys(), sets.each(), strict=True)
+    }
+    return _common(distinct.values())
+
+
+def _common(texts: Iterable[Hashes]) -> Hashes:
+    shingles, counts = tally(texts)
+    return shingles[counts > FEW]
 
 
 def _in_company(corpus: Corpus, labels: Hashes | Indexes) -> Indexes:
@@ -71,13 +99,6 @@ def _in_company(corpus: Corpus, labels: Hashes | Indexes) -> Indexes:
     return rows[
         np.lexsort((corpus.groups[rows], corpus.sources[rows], corpus.ids[rows], length, -corpus.sides[rows]))
     ]
-
-
-def _clusters(labels: Indexes) -> Iterator[list[int]]:
-    order = np.argsort(labels, kind="stable")
-    return (
-        part.tolist() for part in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(part) > 1
-    )
 
 
 def _digests(corpus: Corpus, digest: Callable[[Json], int], rows: Indexes) -> Hashes:
@@ -96,12 +117,6 @@ def _facts_digest(row: Json) -> int:
     return _digest(
         "\0".join((*roles, *system_text(row).split(), facts(prompt_text(row)), facts(answer_text(row))))
     )
-
-
-def _vocabulary(row: Json) -> set[str]:
-    return {
-        word.strip(".,;:!?()\"'") for word in set(f"{prompt_text(row)} {answer_text(row)}".lower().split())
-    }
 
 
 def _digest(text: str) -> int:

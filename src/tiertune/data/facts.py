@@ -22,13 +22,21 @@ _DECISIVE = _NEGATIONS | _words(
     half quarter single double first second third fourth fifth once twice thrice
     ii iii iv v vi vii viii ix x ia ib ic iia iib iic iiia iiib iiic iva ivb ivc tis tx nx mx
     g kg mg mcg ug µg μg ng l dl ml iu unit units mmol meq gy cgy mm cm
-    hourly daily weekly monthly bid tid qid qd qod prn"""
+    hourly daily weekly monthly bid tid qid qd qod prn
+    before after start stop continue withhold avoid accept reject approve deny
+    surgery resection ablation radiation transplant observation surveillance palliative curative
+    bladder brain breast cervix colon kidney liver lung ovary pancreas prostate rectum skin stomach thyroid"""
 )
 _AFTER_A_NUMBER = _words("minute minutes hour hours day days week weeks month months year years")
 _BEFORE_A_LETTER = _words("stage grade type class group phase hepatitis vitamin option answer")
-_DRUG_STEMS = tuple(
-    _words("mab nib ciclib parib platin taxel rubicin mycin tecan citabine uracil trexate amide rozole")
+_MEDICAL_ENDINGS = tuple(
+    _words(
+        """mab nib ciclib parib platin taxel rubicin mycin tecan citabine uracil trexate amide rozole
+        cillin cycline floxacin statin sartan pril olol azole parin
+        therapy ectomy otomy ostomy oscopy plasty carcinoma sarcoma lymphoma melanoma blastoma itis emia"""
+    )
 )
+_FILLER = _words("a an the please kindly thanks thank you hello hi sure okay ok")
 _NEGATING_PREFIXES = ("a", "ab", "an", "anti", "contra", "dis", "il", "im", "in", "ir", "non", "un")
 _TOKEN = re.compile(
     r"[a-z]+(?:n?['’]t\b)?(?![^\W\d])|[\u4e00-\u9fff]|[^\W\d_]+"  # noqa: RUF001
@@ -37,7 +45,7 @@ _TOKEN = re.compile(
 
 
 def facts(text: str) -> str:
-    """In order: numbers, signs, units, stages, drugs, verdicts, and each negation with its next word."""
+    """In order: numbers, signs, units, stages, treatments, sites, verdicts, and each negation."""
     words = _TOKEN.findall(_abridged(text.lower()))
     found = []
     for place in compress(range(len(words)), map(_starts_a_fact, words)):
@@ -65,7 +73,12 @@ def _is_notable(piece: str) -> bool:
 
 @lru_cache(maxsize=2**12)
 def _starts_a_fact(word: str) -> bool:
-    return word in _DECISIVE or word in _BEFORE_A_LETTER or not word.isalpha() or word.endswith(_DRUG_STEMS)
+    is_listed = word in _DECISIVE or word in _BEFORE_A_LETTER
+    return is_listed or not word.isalpha() or word.endswith(_MEDICAL_ENDINGS)
+
+
+def is_filler(words: set[str]) -> bool:
+    return bool(words) and words <= _FILLER
 
 
 def one_negates_the_other(first: set[str], second: set[str]) -> bool:

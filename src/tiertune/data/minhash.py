@@ -30,10 +30,10 @@ def band_size(threshold: float) -> int:
     return max(size for size in range(1, 17) if (1 - threshold**size) ** (PERMUTATIONS // size) <= _MISSED)
 
 
-def sketch(texts: Iterable[str], band_size: int) -> list[Sketch]:
+def sketch(texts: Iterable[str], band_size: int, without: Hashes) -> list[Sketch]:
     return [
         Sketch(sets.hashes, sets.sizes, sets.keys(), _bitmaps(sets), _bands(sets, band_size))
-        for sets in shingle_batches(texts)
+        for sets in (whole.without(without) for whole in shingle_batches(texts))
     ]
 
 

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from tiertune.data.boilerplate import form_size
 from tiertune.data.content import answer_text, prompt_text
 from tiertune.data.corpus import EVAL, Corpus
 from tiertune.data.reasons import Reason
-from tiertune.data.shingles import Mask, shingle_batches
+from tiertune.data.shingles import WORDS, Hashes, Indexes, Mask, shingle_batches
 from tiertune.data.twins import Twins
 from tiertune.files import read_jsonl
 from tiertune.jobs.data import ROWS
@@ -44,7 +45,12 @@ class _Prompts:
         order = np.argsort(hashes)
         self.keys = np.concatenate([np.empty(0, np.uint64), *(sets.keys() for sets in batches)])
         self._hashes, self._owners = hashes[order], np.repeat(np.arange(len(sizes)), sizes)[order]
+        self._own = _own(hashes, sizes)[order]
         self._needed = threshold * sizes - 1e-9
+        own = np.bincount(self._owners, self._own, len(sizes))
+        # A form's last entry is one shingle, so where a word's five may not be missing, none may.
+        is_short_form = (own < sizes) & ((1 - threshold) * own < WORDS)
+        self._own_needed = np.where(is_short_form, own, threshold * own) - 1e-9
         self._sieve = np.zeros(2**24, np.bool_)
         self._sieve[hashes % np.uint64(len(self._sieve))] = True
 
@@ -56,7 +62,21 @@ class _Prompts:
             counts = np.searchsorted(self._hashes, sets.hashes[likely], "right") - starts
             entries = np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
             pairs = np.repeat(sets.owners[likely], counts) * len(self._needed) + self._owners[entries]
-            pairs, shared = np.unique(pairs, return_counts=True)
+            pairs, which, shared = np.unique(pairs, return_inverse=True, return_counts=True)
             rows, prompts = np.divmod(pairs, max(len(self._needed), 1))
-            found.append(np.isin(np.arange(len(sets.sizes)), rows[shared >= self._needed[prompts]]))
+            own = np.bincount(which, self._own[entries], len(pairs))
+            holds = (shared >= self._needed[prompts]) & (own >= self._own_needed[prompts])
+            found.append(np.isin(np.arange(len(sets.sizes)), rows[holds]))
         return np.concatenate(found)
+
+
+def _own(hashes: Hashes, sizes: Indexes) -> Mask:
+    """All of a prompt's shingles, or, where most are a form that many prompts share, its rarer ones."""
+    _, which, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+    own, least = np.ones(len(hashes), np.bool_), form_size(len(sizes))
+    if counts.max(initial=0) >= least:
+        for end, size in zip(np.cumsum(sizes).tolist(), sizes.tolist(), strict=True):
+            sharers = counts[which[end - size : end]]
+            if (usual := np.median(sharers)) >= least:
+                own[end - size : end] = sharers < 0.8 * usual
+    return own

@@ -39,6 +39,25 @@ class ShingleSets:
         """Equal for texts with the same shingles."""
         return np.add.reduceat(mixed(self.hashes), self.starts)
 
+    def without(self, unwanted: Hashes) -> "ShingleSets":
+        """A text that has nothing else keeps its least shingle."""
+        if not len(unwanted):
+            return self
+        wanted = ~among(self.hashes, unwanted)
+        wanted[self.starts[~np.logical_or.reduceat(wanted, self.starts)]] = True
+        sizes = np.bincount(self.owners[wanted])
+        return ShingleSets(self.hashes[wanted], self.owners[wanted], np.cumsum(sizes) - sizes, sizes)
+
+    def each(self) -> list[Hashes]:
+        return np.split(self.hashes, self.starts[1:])
+
+
+def among(hashes: Hashes, ordered: Hashes) -> Mask:
+    """`np.isin`, which would sort `ordered` again at every call."""
+    if not len(ordered):
+        return np.zeros(len(hashes), np.bool_)
+    return np.asarray(ordered.take(ordered.searchsorted(hashes), mode="clip") == hashes)
+
 
 def mixed(values: Hashes) -> Hashes:
     """SplitMix64's finaliser: each bit of a result depends on all bits of its value."""

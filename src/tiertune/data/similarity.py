@@ -18,9 +18,10 @@ from tiertune.data.shingles import WORDS, Hashes, Indexes, Mask, mixed
 
 _NEIGHBOURS = 64
 """In a band's bucket, a text is compared with this many. Only boilerplate fills a bucket further."""
-_ONE_WORD = 2 * WORDS
+ONE_WORD = 2 * WORDS
 """How many shingles only one of two texts has, when a word is changed."""
 _PAIRS_AT_ONCE = 4096
+NOTHING: Hashes = np.empty(0, np.uint64)
 
 
 class Ties:
@@ -53,44 +54,72 @@ class Ties:
             self.tie(row, leader)
 
 
+def sets_of(labels: Indexes, least: float = 2) -> Iterator[Indexes]:
+    """The places of each label that occurs at least this often."""
+    _, which, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    places = np.flatnonzero(counts[which] >= least)
+    places = places[np.argsort(labels[places], kind="stable")]
+    return filter(len, np.split(places, np.flatnonzero(np.diff(labels[places])) + 1))
+
+
 class Sketches:
-    """About 400 bytes in memory for each of `count` texts. Their shingles go to `spill`."""
+    """About 400 bytes in memory for each of `count` texts. Their shingles go to the end of `spill`."""
 
     def __init__(
-        self, batches: Sequence[Iterable[str]], count: int, threshold: float, spill: IO[bytes]
+        self,
+        batches: Sequence[Iterable[str]],
+        count: int,
+        threshold: float,
+        spill: IO[bytes],
+        without: Hashes = NOTHING,
     ) -> None:
-        self._threshold, self._spill = threshold, spill
+        self._threshold, self._spill, self._of_a_form = threshold, spill, bool(len(without))
         size = band_size(threshold)
         self._bands = np.empty((PERMUTATIONS // size, count), np.uint32)
         self._bitmaps = np.empty((count, BITMAP_BITS // 64), np.uint64)
         self._sizes = np.empty(count, np.int64)
         self.keys: Hashes = np.empty(count, np.uint64)
         """Equal for texts with the same shingles."""
-        done = 0
-        for part in chain.from_iterable(on_cores(partial(sketch, band_size=size), batches)):
+        done, first = 0, spill.tell() // 8
+        for part in chain.from_iterable(on_cores(partial(sketch, band_size=size, without=without), batches)):
             rows = slice(done, done := done + len(part.sizes))
             self._sizes[rows], self.keys[rows] = part.sizes, part.keys
             self._bitmaps[rows], self._bands[:, rows] = part.bitmaps, part.bands
             spill.write(part.shingles.data)
         spill.flush()
-        self._starts = np.cumsum(self._sizes) - self._sizes
+        self._starts = first + np.cumsum(self._sizes) - self._sizes
+
+    def least_apart(self, firsts: Indexes | int, seconds: Indexes) -> Indexes:
+        """Each bit in which two bitmaps differ stands for a shingle that only one of the texts has."""
+        differing = np.bitwise_count(self._bitmaps[firsts] ^ self._bitmaps[seconds])
+        return np.asarray(differing.sum(axis=-1, dtype=np.int64))
 
     def may_be_near(self, firsts: Indexes | int, seconds: Indexes) -> Mask:
-        """Each bit in which two bitmaps differ stands for a shingle that only one of the texts has."""
-        apart = np.bitwise_count(self._bitmaps[firsts] ^ self._bitmaps[seconds]).sum(axis=-1, dtype=np.int64)
         allowed = (self._sizes[firsts] + self._sizes[seconds]) * (1 - self._threshold) / (1 + self._threshold)
-        return np.asarray(apart <= np.maximum(allowed + 1e-6, _ONE_WORD))
+        return np.asarray(self.least_apart(firsts, seconds) <= np.maximum(allowed + 1e-6, ONE_WORD))
 
     def are_near(self, first: int, second: int, one_word_margin: float = 0) -> bool:
         """Texts no more than a word apart may fall short of the threshold by the margin."""
         if self.keys[first] == self.keys[second]:
             return True
-        both = np.sort(np.frombuffer(self._shingles(first) + self._shingles(second), np.uint64))
-        shared = int(np.count_nonzero(both[1:] == both[:-1]))
-        margin = one_word_margin if len(both) - 2 * shared <= _ONE_WORD else 0
-        return shared / (len(both) - shared) >= self._threshold - margin
+        shared, apart = self.compare(first, second)
+        if self._of_a_form and len(shared) < min(self._sizes[first], self._sizes[second]):
+            apart = max(apart, ONE_WORD)  # A form's last entry spoils one shingle, and counts like any other.
+        margin = one_word_margin if apart <= ONE_WORD else 0
+        return len(shared) / (len(shared) + apart) >= self._threshold - margin
 
-    def _shingles(self, row: int) -> bytes:
+    def compare(self, first: int, second: int) -> tuple[Hashes, int]:
+        """The shingles that both texts have, and how many only one has."""
+        both = np.sort(np.frombuffer(self._bytes(first) + self._bytes(second), np.uint64))
+        shared = both[1:][both[1:] == both[:-1]]
+        return shared, len(both) - 2 * len(shared)
+
+    def sample(self, rows: Indexes, size: int) -> list[Hashes]:
+        """The shingles of some distinct texts among `rows`, whose order plays no part."""
+        firsts = np.unique(self.keys[rows], return_index=True)[1][:size]
+        return [np.frombuffer(self._bytes(row), np.uint64) for row in rows[firsts].tolist()]
+
+    def _bytes(self, row: int) -> bytes:
         return os.pread(self._spill.fileno(), 8 * int(self._sizes[row]), 8 * int(self._starts[row]))
 
     def chains(self, partitions: Hashes | None = None, one_word_margin: float = 0) -> Indexes:

@@ -33,10 +33,17 @@ def split(corpus: Corpus, twins: Twins, eval_fraction: float, seed: int) -> list
     too_large = sizes > max(eval_fraction * len(rows), min(_SMALL_CHAIN, len(rows) / 2), 1)
     pinned = np.isin(ties, corpus.ties[corpus.kept & (corpus.sides == TRAIN)])
     corpus.sides[rows] = np.where((drawn & ~too_large & ~pinned)[which], EVAL, TRAIN)
-    return [
+    warnings = [
         f"Twins or groups chain {size} rows together. That is too many for the eval share, so they all train."
         for size in (sorted(sizes[too_large], reverse=True) if eval_fraction else ())
     ]
+    ungrouped = corpus.kept & twins.in_form & (corpus.groups == 0)
+    if (corpus.sides[ungrouped] == EVAL).any():
+        warnings.append(
+            f"{ungrouped.sum()} rows share most of their prompt. That text was taken for a form, and is in "
+            "both train and eval. If it is a case or a passage, set `group_by` to keep its rows on one side."
+        )
+    return warnings
 
 
 def _tie(corpus: Corpus, twins: Twins) -> None:
