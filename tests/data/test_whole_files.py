@@ -179,3 +179,8 @@ def test_class_names_in_the_hubs_older_form_and_a_number_without_one(read):
     assert read(content([1, 0])) == [{"spans": {"tag": ["B", "O"]}}]
     with pytest.raises(Unreadable, match="class 2, but the file names only 2"):
         read(content([2]))
+
+
+def test_a_lone_conversation_is_a_row_and_not_a_list_of_rows(read):
+    row = {"conversation": [{"human": "A?", "assistant": "B"}]}
+    assert read(json.dumps(row).encode(), "rows.jsonl") == [row]

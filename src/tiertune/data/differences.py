@@ -10,6 +10,7 @@ from tiertune.data.similarity import ONE_WORD
 
 _WORDS_A_CHANGE = 60
 """An answer may have one word changed for this many of its own. In a shorter one, any may be the verdict."""
+_PUNCTUATION = str.maketrans(dict.fromkeys(".,;:!?()\"'", " "))
 
 
 class Difference(NamedTuple):
@@ -23,7 +24,7 @@ class Difference(NamedTuple):
 
     @classmethod
     def of(cls, texts: Iterable[str], compared: tuple[Hashes, int], boilerplate: Iterable[Hashes]) -> Self:
-        first, second = ({word.strip(".,;:!?()\"'") for word in set(text.lower().split())} for text in texts)
+        first, second = (set(text.lower().translate(_PUNCTUATION).split()) for text in texts)
         own, apart = compared
         for common in boilerplate:
             own = own[~among(own, common)]
@@ -34,7 +35,7 @@ class Difference(NamedTuple):
         """A word that moved spoils only shingles, and a sign between spaces, as in `a * b`, spoils none."""
         first, second = self.words
         if not self.apart:
-            return sum(not any(map(str.isalnum, word)) for word in first ^ second if word)
+            return sum(not any(map(str.isalnum, word)) for word in first ^ second)
         if self.apart <= ONE_WORD and is_filler(first ^ second):
             return 0
         return max(len(first - second), len(second - first), ceil(self.apart / ONE_WORD))

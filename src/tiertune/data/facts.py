@@ -60,15 +60,22 @@ def facts(text: str) -> str:
 def _abridged(text: str) -> str:
     """Tokenizing is slow, and prose is mostly ordinary words. Only the first of each run can matter."""
     pieces = text.split()
-    notable = list(map(_is_notable, pieces))
+    notable = list(map(_IS_NOTABLE.__getitem__, pieces))
     return " ".join(compress(pieces, map(or_, notable, [False, *notable])))
 
 
-@lru_cache(maxsize=2**17)
-def _is_notable(piece: str) -> bool:
-    """Bare punctuation is, since it may stand between a fact and its next word."""
-    words = _TOKEN.findall(piece)
-    return not words or any(map(_starts_a_fact, words))
+class _IsNotable(dict[str, bool]):
+    """Asked of every word, so it is a plain look-up, without `lru_cache`'s record of what was used last."""
+
+    def __missing__(self, piece: str) -> bool:
+        if len(self) > 2**17:
+            self.clear()
+        words = _TOKEN.findall(piece)
+        # Bare punctuation is notable, since it may stand between a fact and its next word.
+        return self.setdefault(piece, not words or any(map(_starts_a_fact, words)))
+
+
+_IS_NOTABLE = _IsNotable()
 
 
 @lru_cache(maxsize=2**12)

@@ -48,7 +48,7 @@ def _document(file: TextIO, hints: Hints, opening: str) -> Iterator[tuple[int, A
         if not keys:
             return top
         is_object = keys[1:] == [""] and isinstance(value, dict)
-        is_turn = is_object and not {"role", "from"}.isdisjoint(map(plain_name, value))
+        is_turn = is_object and not {"role", "from", "human"}.isdisjoint(map(plain_name, value))
         starts.setdefault(keys[0], keys[1] if keys[1:] and not is_turn else None)
         if is_object and not is_turn:
             rank = 2 if hints.fits(value) else len(value) > 1 and not _METADATA.search(keys[0])
