@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import json
 import time
 from email.utils import formatdate
 from pathlib import Path
@@ -126,6 +127,16 @@ def test_a_download_goes_on_where_it_broke_for_as_long_as_it_gets_further(fetch,
     server.mishaps[fetch.route] = ["reset", (503, {}), *["cut"] * 9]
     fetch()
     assert server.starts[fetch.route] == [0, 100, *range(100, 1001, 100)]
+
+
+@kinds("dataset")
+def test_a_short_file_that_the_hub_has_no_checksum_of_is_not_taken(fetch, server, capsys):
+    listing = {"id": "lab/cases", "sha": OLD, "siblings": [{"rfilename": "rows.jsonl", "size": len(BODY)}]}
+    server.routes[fetch.listing] = (200, {}, json.dumps(listing).encode())
+    server.routes[fetch.route], server.takes_ranges = (200, {}, BODY[:100]), False
+    assert f"100 of {len(BODY)} bytes came" in refusal(capsys, fetch)
+    server.routes[fetch.route] = (200, {}, BODY)
+    fetch()
 
 
 @kinds("model")

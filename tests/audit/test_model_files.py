@@ -107,6 +107,12 @@ def test_a_change_to_the_model_is_caught_during_a_run_and_after_it(name):
     assert fit() == "afresh"
 
 
+def test_a_link_to_nothing_among_the_models_own_files_is_named():
+    (MODEL / "tokenizer.model").symlink_to("../blobs/gone")
+    with pytest.raises(UserError, match=r"tokenizer\.model is no file, or is a link to nothing"):
+        Plan().reason(job())
+
+
 def test_every_file_counts_for_a_model_that_runs_its_own_code():
     write({"config.json": '{"auto_map": {}}', "own.py": "", "table.txt": "1"})
     fit(trust_remote_code=True)

@@ -27,6 +27,7 @@ class WrongChecksum(Exception):
 class Download:
     url: str
     sha256: str | None
+    size: int | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     raise_for_status: Callable[[httpx.Response], object] = httpx.Response.raise_for_status
 
@@ -89,6 +90,9 @@ class Download:
             self.raise_for_status(response)
             with part.open("ab" if resumes else "wb") as file:
                 file.writelines(response.iter_raw() if as_sent else response.iter_bytes())
+        # A body that ends with its connection has no other sign of being short.
+        if self.size not in (None, _size(part)):
+            raise httpx.RemoteProtocolError(f"{_size(part)} of {self.size} bytes came")
         return resumes
 
 

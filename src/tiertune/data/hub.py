@@ -17,6 +17,7 @@ from huggingface_hub.errors import (
     RepositoryNotFoundError,
     RevisionNotFoundError,
 )
+from huggingface_hub.hf_api import RepoSibling
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
 from tiertune.chain.retries import cause, retried
@@ -29,27 +30,29 @@ from tiertune.errors import UserError
 @dataclass(frozen=True)
 class Listing:
     commit: str
-    files: dict[str, str | None]
-    """Each file's name and, for a large one, the SHA-256 that the Hub states."""
+    files: list[RepoSibling]
 
 
 def list_split(source: Source, commit: str | None, config_key: str) -> Listing:
     ask = partial(HfApi().dataset_info, revision=commit or source.revision, timeout=30, files_metadata=True)
     with _explained(source, config_key):
         info = retried(str(source.hub), partial(ask, str(source.hub)))
-        digests = {file.rfilename: file.lfs.sha256 if file.lfs else None for file in info.siblings or ()}
+        files = {file.rfilename: file for file in info.siblings or ()}
         configs = (info.card_data.get("configs") if info.card_data else None) or []
-        names = split_files(source, digests, [config for config in configs if isinstance(config, dict)])
-    return Listing(str(info.sha), {name: digests[name] for name in names})
+        names = split_files(source, files, [config for config in configs if isinstance(config, dict)])
+    return Listing(str(info.sha), [files[name] for name in names])
 
 
 def download(source: Source, listing: Listing, folder: Path, config_key: str) -> list[Path]:
     """The Hub's own client would begin a file again after a kill or a reset connection."""
     with _explained(source, config_key):
-        for name, sha256 in listing.files.items():
-            url = hf_hub_url(str(source.hub), name, repo_type="dataset", revision=listing.commit)
-            Download(url, sha256, build_hf_headers(), hf_raise_for_status).to(folder / name)
-    return [folder / name for name in listing.files]
+        for file in listing.files:
+            url = hf_hub_url(str(source.hub), file.rfilename, repo_type="dataset", revision=listing.commit)
+            sha256 = file.lfs.sha256 if file.lfs else None  # The Hub states it for large files alone.
+            Download(url, sha256, file.size, build_hf_headers(), hf_raise_for_status).to(
+                folder / file.rfilename
+            )
+    return [folder / file.rfilename for file in listing.files]
 
 
 @contextmanager

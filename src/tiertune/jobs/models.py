@@ -105,7 +105,11 @@ class FetchModel(TierJob):
         return {"model": self.tier.model, "revision": read_pin("models", self.tier.model, self.tier.revision)}
 
     def inputs(self) -> Mapping[str, Path]:
-        return self.model_files() if self.is_local else {}
+        files = self.model_files() if self.is_local else {}
+        for path in files.values():
+            if not path.is_file():
+                raise UserError(f"tiers.{self.tier_name}.model: {path} is no file, or is a link to nothing.")
+        return files
 
     def all_files(self) -> list[Path]:
         return sorted(self.model_folder.iterdir() if self.is_local else map(Path, self.receipt.files))
