@@ -63,7 +63,20 @@ def edited_workbook(cells, old, new):
     return file.getvalue()
 
 
+def workbook_of_one_shared_text():
+    file, plain = io.BytesIO(), workbook(Rows=[["text"]] + [[0]] * 500)
+    kind = "application/vnd.openxmlformats-officedocument.spreadsheetml.sharedStrings+xml"
+    part = f'<Override PartName="/xl/strings.xml" ContentType="{kind}"/></Types>'.encode()
+    space = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
+    with zipfile.ZipFile(io.BytesIO(plain)) as book, zipfile.ZipFile(file, "w", 8) as edited:
+        for name in book.namelist():
+            edited.writestr(name, book.read(name).replace(b't="n"', b't="s"').replace(b"</Types>", part))
+        edited.writestr("xl/strings.xml", f'<sst xmlns="{space}"><si><t>{HUGE}</t></si></sst>')
+    return file.getvalue()
+
+
 FILES = {
+    "repeated.xlsx": (workbook_of_one_shared_text, "over 200 times"),
     "repeated.parquet": (lambda: parquet(repeated(1000), store_schema=False), "over 200 times"),
     "repeated-in-one-row.parquet": (
         lambda: parquet(pa.ListArray.from_arrays([0, 1000], repeated(1000)), store_schema=False),
