@@ -24,6 +24,7 @@ from tiertune.chain.environment import describe_hardware, usable_cores
 from tiertune.config import Tier
 from tiertune.files import Json, read_jsonl, write_jsonl
 from tiertune.modeling.prompts import Prompts
+from tiertune.modeling.prompts.tokenizer import load_tokenizer
 from tiertune.records import Message, Record, read_records
 from tiertune.tokens.base_model import load_prompts
 from tiertune.tokens.encoder import Encoder
@@ -114,11 +115,13 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def differing_files(checkout: Path, tier: Tier, prompts: Prompts, rows: Path, folder: Path) -> list[str]:
+    # A release that misreads this model's tokenizer files reads them rightly as they are saved here.
+    load_tokenizer(Path(tier.model), tier).save_pretrained(folder / "model")
     command = [
         sys.executable,
         "-c",
         OTHER_CHECKOUT,
-        tier.model,
+        folder / "model",
         tier.chat_template or "",
         rows,
         folder / "other",

@@ -10,7 +10,7 @@ from peft import PeftModel
 from support.architectures import ARCHITECTURES, task_of, write_architecture
 from support.project import ProjectFolder, staging_rows
 from tiertune.examples import Examples
-from tiertune.export.checkpoints import Checkpoint
+from tiertune.export.checkpoints import Checkpoint, write_checkpoint
 from tiertune.jobs.export import Merge
 from tiertune.jobs.tokens import Encode
 from tiertune.jobs.training import Train
@@ -109,6 +109,17 @@ def test_tokens_beyond_the_embeddings_are_trained_and_merged(tmp_path, name, met
         base.resize_token_embeddings(merged.config.vocab_size)
         adapted = PeftModel.from_pretrained(base, project.build(Train) / "model")
         assert plain_loss(adapted, project, name) == pytest.approx(loss, abs=1e-4)
+
+
+def test_an_output_layer_that_the_config_wrongly_calls_tied_survives_growth(tmp_path, capsys):
+    project = one_step_an_epoch(tmp_path, "t5", ["Stage: "], method="lora")
+    tensors = {name: tensor.clone() for name, tensor in Checkpoint(tmp_path / "model").items()}
+    head = torch.randn_like(tensors["shared.weight"])
+    write_checkpoint(tmp_path / "model", (tensors | {"lm_head.weight": head}).items())
+    assert "Set `method: full`" in refusal(project, capsys)
+    project.set_tier(method="full")
+    assert_merged_has_the_trained_loss(project, "t5")
+    assert torch.allclose(Checkpoint(project.build(Merge))["lm_head.weight"][:-1], head, atol=0.01)
 
 
 def test_the_classic_target_names_reach_a_mixtures_experts(tmp_path):

@@ -133,6 +133,12 @@ def new_head(classifier: Model) -> list[str]:
     ]
 
 
+def is_wrongly_called_tied(model: Model) -> bool:
+    """T5's config always says that the output layer is the embeddings. In FLAN-T5 and mT5 it is not."""
+    head, said = model.get_output_embeddings(), getattr(model.config, "tie_word_embeddings", False)
+    return bool(said and head is not None and head.weight is not model.get_input_embeddings().weight)
+
+
 def stretches_positions(model: Model, length: int) -> bool:
     """Whether an example this long makes the rotary embedding rewrite its frequencies, as Phi-3's does.
 

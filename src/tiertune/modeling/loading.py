@@ -10,7 +10,14 @@ from safetensors import SafetensorError
 from tiertune.config import Tier
 from tiertune.errors import UserError
 from tiertune.examples import Encoding
-from tiertune.modeling.architecture import Model, auto_class, read_config, skeleton, text_layers
+from tiertune.modeling.architecture import (
+    Model,
+    auto_class,
+    is_wrongly_called_tied,
+    read_config,
+    skeleton,
+    text_layers,
+)
 from tiertune.modeling.device import Runtime
 from tiertune.modeling.experts import use_shared_experts
 from tiertune.modeling.kernels import PLAIN, fastest_kernels, use_kernels
@@ -83,7 +90,12 @@ def _grow_embeddings(model: Model, size: int) -> None:
     known = len(model.get_input_embeddings().weight)
     if known >= size:
         return
+    # Resizing ties what the config calls tied, and would throw a trained output layer away.
+    if untied := is_wrongly_called_tied(model):
+        model.config.tie_word_embeddings = False
     model.resize_token_embeddings(size, mean_resizing=False)
+    if untied:
+        model.config.tie_word_embeddings = True
     for layer in filter(None, (model.get_input_embeddings(), model.get_output_embeddings())):
         for parameter in layer.parameters():
             parameter[known:] = parameter[:known].mean(0, dtype=torch.float32)

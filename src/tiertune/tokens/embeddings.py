@@ -50,8 +50,8 @@ def fit_embeddings(model_folder: Path, prompts: Prompts, encoding: Encoding, bui
 
     added = {number for number in tokenizer.added_tokens_decoder if number < size}
     peers = sorted(added | (set(range(size)) - names.keys()))[-_SAMPLE:]
-    # The pad token's row is zero on purpose.
-    if used := sorted((added & trained_on) - {config.get("pad_token_id")}):
+    # The pad token's row is zero on purpose, and the unknown token has no meaning to learn.
+    if used := sorted((added & trained_on) - {config.get("pad_token_id"), tokenizer.unk_token_id}):
         for rows in _matrices(model_folder, size):
             untrained.update(_never_learnt(rows, size, used, peers))
     if untrained:

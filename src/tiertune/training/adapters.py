@@ -12,7 +12,15 @@ from safetensors.torch import load_file, save_file
 from tiertune.config import Tier
 from tiertune.errors import UserError
 from tiertune.files import read_json, write_json
-from tiertune.modeling.architecture import Model, expert_weights, new_head, projections, text_model, unwrapped
+from tiertune.modeling.architecture import (
+    Model,
+    expert_weights,
+    is_wrongly_called_tied,
+    new_head,
+    projections,
+    text_model,
+    unwrapped,
+)
 from tiertune.modeling.experts import use_shared_experts
 
 log = logging.getLogger(__name__)
@@ -76,6 +84,11 @@ def attach(
 ) -> Model:
     """`tokens` are those whose rows in the embeddings and the output layer are trained too."""
     experts = adapted_experts(model, tier)
+    if tokens and is_wrongly_called_tied(model):
+        raise UserError(
+            f"{tier.model} has new tokens to learn, and PEFT would mistake its output layer for "
+            "its embeddings. Set `method: full`."
+        )
     shared = {
         "task_type": _TASK_TYPES[tier.task],
         "target_modules": targets,
