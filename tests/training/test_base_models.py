@@ -120,12 +120,16 @@ def test_the_estimate_for_the_production_models(
 ):
     tier = Tier(model=str(qwen_config(tmp_path, sizes)), lora_r=rank, optimizer="adamw_8bit")
     shapes, gpu = skeleton(tmp_path, tier), Runtime(torch.device("cuda"), "bf16", "unsloth", 1)
-    footprint = Footprint.of(shapes, tier, gpu)
-    assert footprint.trained_parameters == lora_parameters
-    assert (footprint.least(2048) < 16e9) == fits_16_gb
-    for gigabytes, checkpointing in ((192, False), (24, True)):
+
+    def footprint(gigabytes):
         monkeypatch.setattr(Runtime, "memory_bytes", gigabytes * 10**9)
-        assert Allowance.choose(footprint, tier, gpu, 2048).checkpointing == checkpointing
+        return Footprint.of(shapes, tier, gpu)
+
+    assert footprint(16).trained_parameters == lora_parameters
+    assert (footprint(16).least(2048) < 16e9) == fits_16_gb
+    assert footprint(192).resident > 2 * shapes.num_parameters() > footprint(16).resident, "NF4 is expanded"
+    for gigabytes, checkpointing in ((192, False), (24, True)):
+        assert Allowance.choose(footprint(gigabytes), tier, gpu, 2048).checkpointing == checkpointing
 
 
 def test_doctor_counts_the_work_that_training_then_does(project):

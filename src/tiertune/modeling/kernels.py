@@ -94,9 +94,9 @@ def _forward(
     query, key, value = torch.split(mixed, [layer.key_dim, layer.key_dim, layer.value_dim], -1)
     rate = nn.functional.softplus(layer.in_proj_a(hidden_states).float() + layer.dt_bias)
     operands = (
-        query.unflatten(-1, (-1, layer.head_k_dim)),
-        key.unflatten(-1, (-1, layer.head_k_dim)),
-        value.unflatten(-1, (-1, layer.head_v_dim)),
+        torch.unflatten(query, -1, (-1, layer.head_k_dim)),
+        torch.unflatten(key, -1, (-1, layer.head_k_dim)),
+        torch.unflatten(value, -1, (-1, layer.head_v_dim)),
         -layer.A_log.float().exp() * rate,
         layer.in_proj_b(hidden_states).sigmoid(),
     )
