@@ -29,7 +29,9 @@ def instructions(dockerfile: str) -> Iterator[tuple[str, str]]:
 
 def definition(dockerfile: str, given: Mapping[str, str], context: Path) -> str:
     """Apptainer copies every file before it runs any command, which the Dockerfile must allow for."""
-    header, arguments, start = "", {}, {}
+    header = ""
+    arguments: dict[str, str] = {}
+    start: dict[str, str] = {}
     sections = defaultdict(list, post=[BASE_VARIABLES])
     for word, rest in instructions(dockerfile):
         filled = Template(rest).safe_substitute(arguments)
