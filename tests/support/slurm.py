@@ -26,11 +26,14 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_Core_Memory
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
 NodeName=DEFAULT CPUs=8 RealMemory=70000
 NodeName=one NodeHostname=localhost NodeAddr=127.0.0.1 Port=17001
 NodeName=two NodeHostname=localhost NodeAddr=127.0.0.1 Port=17002
 PartitionName=one Nodes=one Default=YES
 PartitionName=both Nodes=one,two
+PartitionName=urgent Nodes=one PriorityTier=10
 """
 _START = """\
 set -e

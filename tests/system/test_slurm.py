@@ -1,9 +1,12 @@
 import re
+import time
 
 import pytest
 
 from support import image, slurm
+from support.interruptions import checkpoints, steps_trained
 from support.runs import resumed_from_step, stretches, training, weights
+from support.terminal import terminal
 
 pytestmark = [pytest.mark.system, pytest.mark.xdist_group("image")]
 
@@ -51,3 +54,35 @@ def test_a_tier_on_two_nodes_is_started_once_on_each(cluster, sif, recipe, tmp_p
     image.run(*submit(cluster, project, "results/store/receipts/train.tier1.json"))
     assert "2 one,two" in cluster.ask("squeue", "--noheader", "--states=COMPLETED", "--format=%D %N")
     assert stretches(project)["train"][0]["image_digest"]
+
+
+def test_a_job_is_submitted_again_when_preempted_and_saves_before_its_time_limit(
+    cluster, sif, recipe, tmp_path
+):
+    project = recipe(tmp_path, container=str(sif))
+    project.set_tier(num_epochs=20000, save_steps=10**6, resources=RESOURCES | {"hours": 24})
+    project.snakemake("results/tier1/dropped.jsonl")
+    log = project / "results/logs/train.tier1.log"
+
+    def job_that_trains(after=""):
+        deadline = time.monotonic() + 600
+        while not (log.exists() and after in (text := log.read_text()) and steps_trained(text)):
+            assert time.monotonic() < deadline, window.screen
+            time.sleep(1)
+        return cluster.ask("squeue", "--noheader", "--partition=one", "--format=%i").strip()
+
+    own_options = ("--set-resources", "train:slurm_extra=--nice=7")
+    with terminal([*submit(cluster, project, "results/tier1/final"), *own_options], project.path) as window:
+        first = job_that_trains()
+        assert "Nice=7" in cluster.ask("scontrol", "show", "job", first)
+        cluster.ask("sbatch", "--partition=urgent", "--exclusive", "--output=/dev/null", "--wrap=true")
+        window.wait_for(f"Slurm job {first} was preempted")
+
+        second, saved = job_that_trains("resuming from step"), checkpoints(project)
+        # Ten minutes' warning is then due at once.
+        cluster.ask("scontrol", "update", f"JobId={second}", "TimeLimit=9")
+        window.wait_for(f"SLURM-job '{second}' failed, SLURM status is: 'FAILED'")
+        assert checkpoints(project) == [*saved, steps_trained(log.read_text())[-1]]
+        window.press_ctrl_c()
+        window.wait_until_all_have_ended()
+    cluster.ask("scancel", "--partition=one")
