@@ -30,7 +30,7 @@ tiers:
     batch_size: 4
     gradient_accumulation: 1
     learning_rate: 1e-3
-    num_epochs: 3
+    num_epochs: 2
   tier2:
     model: HuggingFaceTB/SmolLM2-360M-Instruct
     max_seq_length: 512

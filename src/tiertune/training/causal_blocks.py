@@ -44,7 +44,7 @@ def attend(
     queries = query.reshape(key.shape[1], -1, length, width).transpose(1, 2).contiguous()
     scale = options.get("scaling") or width**-0.5
     attended = _Blocks.apply(queries, key.squeeze(0) * scale, value.squeeze(0))  # type: ignore[no-untyped-call]
-    return attended.transpose(0, 1).reshape(1, length, heads, -1), None
+    return attended.transpose(0, 1).reshape(1, length, heads, -1).contiguous(), None
 
 
 class _Blocks(torch.autograd.Function):
