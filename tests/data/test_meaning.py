@@ -270,7 +270,7 @@ def test_a_tool_call_in_any_dialect_is_one_conversation(corpora, name):
 @pytest.mark.parametrize(
     "row",
     [
-        {"system": "", "conversation": [{"human": "Q", "assistant": "Fair"}]},
+        {"conversation": [{"human": "Q", "assistant": "Fair"}]},
         {"query": "Q", "response": "Fair"},
         {"text": "Q", "summary": "Fair"},
         {"text": "Q", "labels": "Fair"},

@@ -29,21 +29,22 @@ def conversation(turns: Iterable[Message], changes: Counter[str]) -> list[Messag
             edits.add("consecutive turns of one role joined")
         else:
             messages.append(message)
-    if not asked or any(turn["role"] == "user" and is_blank(turn["content"]) for turn in messages):
+    if not asked:
         raise Rejected(Reason.NO_PROMPT)
+    for turn in messages:
+        if turn["role"] == "user" and is_blank(turn["content"]):
+            raise Rejected(Reason.NO_PROMPT)
     flagged = False
     while messages and (messages[-1]["role"] != "assistant" or messages[-1].get("weight") == 0):
         flagged = messages.pop()["role"] == "assistant" or flagged
         edits.add("turns after the last answer removed")
     if not messages:
         raise Rejected(Reason.MARKED_BAD, "by its loss flags") if flagged else Rejected(Reason.NO_ANSWER)
-    if any(
-        turn["role"] == "assistant" and is_blank(turn["content"]) and "tool_calls" not in turn
-        for turn in messages
-    ):
-        raise Rejected(Reason.EMPTY_ANSWER)
-    if any("weight" in turn for turn in messages):
-        edits.add("an answer that a loss flag leaves out or weights")
+    for turn in messages:
+        if turn["role"] == "assistant" and is_blank(turn["content"]) and "tool_calls" not in turn:
+            raise Rejected(Reason.EMPTY_ANSWER)
+        if "weight" in turn:
+            edits.add("an answer that a loss flag leaves out or weights")
     if edits:
         changes.update(edits)
     return messages

@@ -62,7 +62,7 @@ def is_blank(value: object) -> bool:
 
 def is_empty(value: object) -> bool:
     """Blank, or a list or object that holds nothing else."""
-    if isinstance(value, dict | list):
+    if isinstance(value, (dict, list)):
         return all(map(is_empty, value.values() if isinstance(value, dict) else value))
     return is_blank(value)
 

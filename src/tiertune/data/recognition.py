@@ -35,6 +35,7 @@ _NEVER_PLAIN_TEXT = (*_PROMPTS, *_ANSWERS)
 _REASONING = ("reasoning", "reasoningcontent", "complexcot")
 _PASSAGES = ("passage", "passages", "contexts")
 _PASSAGES_IF_PROSE = ("article", "paragraph", "story", "document", "documents", "background", "vignette")
+_MAY_BE_PASSAGES = frozenset((*_PASSAGES, *_PASSAGES_IF_PROSE, "text"))
 _LIST_OF_LABELS = re.compile(r"""\s*\[\s*(?:["'\d\]]|-\d)""")
 _SHINGLE_WORDS = 5
 
@@ -75,13 +76,13 @@ class Recogniser:
 
     def content(self, row: Fields) -> Json:
         # A table of mixed shapes has every column in every row, so the filled ones decide first.
-        filled = [name for name in row.keys if not is_blank(row.peek(name))]
+        filled = row.filled()
         for names in (filled, row.keys):
             chat = first_of(_CHATS, names)
             tested = first_of(_PROMPTS, names) if self._benchmark and not chat else None
             if tested and not _prompt_turns(row.peek(tested)):
                 return self.text(_bare_question(row, tested))
-            if chosen := preferences.chosen_field(row, row.keys if row.first(("rejected",)) else names):
+            if chosen := preferences.chosen_field(row, row.keys if "rejected" in filled else names):
                 return self._preferred(row, chosen, chat or first_of(_ALL_PROMPTS, names))
             if chat:
                 return self._chat(row, _answered(row, _chat_turns(row, chat)))
@@ -157,7 +158,7 @@ def _pair(names: Collection[str]) -> tuple[str, str] | None:
         if prompt in names and (answer := first_of(answers, names)):
             return prompt, answer
     question, answer = first_of(_ALL_PROMPTS, names), first_of(ANSWER_KEYS, names)
-    return (question, answer) if question and answer and option_fields(tuple(names)) else None
+    return (question, answer) if question and answer and option_fields(tuple(sorted(names))) else None
 
 
 def _chat_turns(row: Fields, name: str) -> list[Message]:
@@ -229,7 +230,7 @@ def _bare_question(row: Fields, prompt: str) -> str:
 
 def _passages(row: Fields, prompt: str) -> list[str]:
     """An `article` may be a number or a title, and Alpaca's `text` is the whole row over again."""
-    if prompt not in _ALL_PROMPTS:
+    if prompt not in _ALL_PROMPTS or _MAY_BE_PASSAGES.isdisjoint(row.keys):
         return []
     return [
         name

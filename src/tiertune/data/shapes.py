@@ -8,14 +8,14 @@ from tiertune.config.data import Source
 from tiertune.data.choices import Answers, option_fields
 from tiertune.data.conversations import conversation
 from tiertune.data.fields import MISSING, is_blank, look_up, plain_name
-from tiertune.data.media import refuse_media_fields
+from tiertune.data.media import KINDS, refuse_media_fields
 from tiertune.data.notes import MAX_UNUSED, Notes
 from tiertune.data.reasons import Reason, Rejected
 from tiertune.data.recognition import LABELS, Recogniser, is_recognised, refuse_label_list
 from tiertune.data.templates import Template, field_path
 from tiertune.data.turns import answer_turn, as_turns, user_turn
 from tiertune.data.usage import Fields, is_listed
-from tiertune.data.verdicts import Verdicts
+from tiertune.data.verdicts import VERDICT_COLUMNS, Verdicts
 from tiertune.files import Json
 
 _ADDED = ("_file", "_key")
@@ -62,24 +62,30 @@ class Shaper:
     def content(self, given: Json) -> Json:
         row = Fields(given, hidden=self._ignored)
         content = self._templated(given, row) if self._is_templated else self._recogniser.content(row)
-        lacks_system = "messages" in content and content["messages"][0]["role"] != "system"
-        if lacks_system and (system := self._render("system", given, row)):
-            content["messages"].insert(0, {"role": "system", "content": system})
-            self._notes.changes["the system prompt added"] += 1
+        if "system" in self._templates and "messages" in content:
+            self._add_system_prompt(content["messages"], given, row)
         if not self._benchmark:
-            row.take_paths([*self._bookkeeping, *(name for name in _ADDED if name in given)])
+            row.take_paths(self._bookkeeping)
+            row.take_paths(given.keys() & _ADDED)
             if unused := row.unused():
                 self._account_for(unused, row, content)
         return content
 
+    def _add_system_prompt(self, messages: list[Json], given: Json, row: Fields) -> None:
+        if messages[0]["role"] != "system" and (system := self._render("system", given, row)):
+            messages.insert(0, {"role": "system", "content": system})
+            self._notes.changes["the system prompt added"] += 1
+
     def _account_for(self, unused: Json, row: Fields, content: Json) -> None:
         """Templates say what the answer is, so beside them only the plainest signs reject a row."""
-        unused = {path: value for path, value in unused.items() if not self._is_ignored(path)}
-        is_recognised_chat = "messages" in content and not self._is_templated
-        refuse_media_fields(unused, content, by_any_name=is_recognised_chat)
-        if "messages" in content and "rejected" not in content:
-            terse = is_recognised_chat and not option_fields(tuple(row.keys))
-            self._verdicts.judge(unused, content["messages"][-1]["content"], terse=terse)
+        if self._ignored:
+            unused = {path: value for path, value in unused.items() if not self._is_ignored(path)}
+        if any(map(_may_change_meaning, unused)):
+            is_recognised_chat = "messages" in content and not self._is_templated
+            refuse_media_fields(unused, content, by_any_name=is_recognised_chat)
+            if "messages" in content and "rejected" not in content:
+                terse = is_recognised_chat and not option_fields(tuple(row.keys))
+                self._verdicts.judge(unused, content["messages"][-1]["content"], terse=terse)
         self._notes.count_unused(unused)
 
     def _render(self, key: str, given: Json, row: Fields) -> str:
@@ -110,6 +116,11 @@ class Shaper:
 
 def absent_fields(row: Json, fields: Iterable[str]) -> list[str]:
     return [field for field in fields if look_up(row, field) is MISSING]
+
+
+@lru_cache(MAX_UNUSED)
+def _may_change_meaning(path: str) -> bool:
+    return plain_name(path) in VERDICT_COLUMNS or bool(KINDS.search(plain_name(path)))
 
 
 def _refuse_as_answer(value: Any, field: str) -> None:

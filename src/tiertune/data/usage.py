@@ -1,12 +1,11 @@
 """Which fields of a row were taken for the corpus, so that the others can be named."""
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from tiertune.data.fields import is_empty, key_of, plain_name, structure
+from tiertune.data.fields import is_blank, is_empty, key_of, plain_name, structure
 from tiertune.data.reasons import Rejected
 from tiertune.files import Json
 
@@ -27,6 +26,9 @@ class Fields:
 
     def peek(self, name: str) -> Any:
         return self._given[self.keys[name]] if name in self.keys else None
+
+    def filled(self) -> set[str]:
+        return {name for name, key in self.keys.items() if not is_blank(self._given[key])}
 
     def first(self, names: Iterable[str]) -> str | None:
         """The first of these that holds something."""
@@ -91,12 +93,15 @@ def _unread(value: Any, paths: Collection[str], place: str) -> Iterator[tuple[st
 
 
 def _unread_members(members: Json, paths: Collection[str], place: str) -> Iterator[tuple[str, Any]]:
-    rests = defaultdict(list)
+    rests: dict[str | None, list[str]] = {}
     for path in paths:
         name, _, rest = (path, "", "") if key_of(members, path) is not None else path.partition(".")
-        rests[key_of(members, name)].append(rest)
+        rests.setdefault(key_of(members, name), []).append(rest)
     for key, item in members.items():
-        yield from _unread(item, rests.get(key, ()), _joined(place, key))
+        if key in rests:
+            yield from _unread(item, rests[key], _joined(place, key))
+        elif not is_empty(item):
+            yield _joined(place, key), item
 
 
 def _joined(path: str, key: str) -> str:

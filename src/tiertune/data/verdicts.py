@@ -14,7 +14,7 @@ _GOOD_IF_TRUE = (
     *("correct", "iscorrect", "good", "isgood", "desirable", "chosen"),
 )
 _BAD_IF_TRUE = ("rejected", "thumbsdown", "bad", "isbad")
-_COLUMNS = frozenset((*_GOOD_IF_TRUE, *_BAD_IF_TRUE))
+VERDICT_COLUMNS = frozenset((*_GOOD_IF_TRUE, *_BAD_IF_TRUE))
 _PLAIN = {
     **dict.fromkeys(("true", "good", "up", "thumbsup", "👍", "correct", "desirable", "chosen", "like"), True),
     **dict.fromkeys(("false", "bad", "down", "thumbsdown", "👎", "incorrect", "wrong", "undesirable"), False),
@@ -35,7 +35,7 @@ class Verdicts:
 
     def judge(self, unused: Json, answer: str, *, terse: bool) -> None:
         """Rejects a bad answer, and takes a verdict out of `unused`. Only with `terse` is 0 or `no` one."""
-        for key in [key for key in unused if plain_name(key) in _COLUMNS]:
+        for key in [key for key in unused if plain_name(key) in VERDICT_COLUMNS]:
             name, value = plain_name(key), unused[key]
             said = verdict(value, name, terse=terse)
             if said is None or (
