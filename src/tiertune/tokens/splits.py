@@ -21,6 +21,7 @@ from tiertune.examples import Example, Examples, append_serialized, serialized, 
 from tiertune.files import Json
 from tiertune.modeling.prompts import Unencodable
 from tiertune.records import Record, Split
+from tiertune.startup import collect_garbage_rarely
 from tiertune.tokens.encoder import Encoder
 
 log = logging.getLogger(__name__)
@@ -107,6 +108,7 @@ class _Work:
 def _work_from(file: Path) -> _Work:
     # Every core has a process already.
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    collect_garbage_rarely()
     return _Work(pickle.loads(file.read_bytes()), file)
 
 

@@ -19,7 +19,8 @@ SEAM = "\ufdd0"
 
 _THINK_TAGS = ("<think>", "</think>")
 _CONTEXT_CHARACTERS = 64
-_REMEMBERED_BYTES = 100 * 2**20
+# Turns are met again within their own chat, and words all through a corpus.
+_PIECE_BYTES, _WORD_BYTES = 8 * 2**20, 100 * 2**20
 _ENTRY_BYTES = 130
 
 T = TypeVar("T")
@@ -58,7 +59,7 @@ class TextTokenizer:
         self._all_bracketed = all(marker[0] in "<[" for marker in markers)
         self._pieces: dict[str, bytes] = {}
         self._words: dict[str, bytes] = {}
-        self._remembered_bytes = 0
+        self._piece_bytes = self._word_bytes = 0
 
     def escape(self, value: T, keep: Collection[str] = ()) -> T:
         """Put a seam into each control token, but those in `keep`, in every string of a JSON value."""
@@ -89,8 +90,10 @@ class TextTokenizer:
 
     def remembered_ids(self, text: str) -> Ids:
         """The same as `ids`, for one thread that is given the same turns and words again and again."""
-        if self._remembered_bytes > _REMEMBERED_BYTES:
-            self._pieces, self._words, self._remembered_bytes = {}, {}, 0
+        if self._piece_bytes > _PIECE_BYTES:
+            self._pieces, self._piece_bytes = {}, 0
+        if self._word_bytes > _WORD_BYTES:
+            self._words, self._word_bytes = {}, 0
         starts = [0, *(match.start() for match in self._boundaries.finditer(text, 1)), len(text)]
         pieces = [self._piece(text[start:end]) for start, end in pairwise(starts)]
         return np.frombuffer(b"".join(pieces), np.int32)
@@ -137,7 +140,7 @@ class TextTokenizer:
             first, *words = BETWEEN_WORDS.split(text) if self._by_words else [text]
             ids = self._piece(first) + self._spaced(words) if words else array("i", self.ids(text)).tobytes()
             self._pieces[text] = ids
-            self._remembered_bytes += _ENTRY_BYTES + len(text) + len(ids)
+            self._piece_bytes += _ENTRY_BYTES + len(text) + len(ids)
         return ids
 
     def _spaced(self, words: list[str]) -> bytes:
@@ -147,7 +150,7 @@ class TextTokenizer:
                 [f" {word}" for word in new], add_special_tokens=False
             )
             self._words.update(zip(new, [array("i", each.ids).tobytes() for each in encodings], strict=True))
-            self._remembered_bytes += _ENTRY_BYTES * len(new) + 2 * sum(map(len, new))
+            self._word_bytes += _ENTRY_BYTES * len(new) + 2 * sum(map(len, new))
         return b"".join(map(self._words.__getitem__, words))
 
     def _normalized(self, text: str) -> str:
