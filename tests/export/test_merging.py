@@ -253,4 +253,4 @@ def test_known_exports_change_only_with_their_stage_version(tmp_path, tiny_llama
     write_gguf(merged, tmp_path / "model.gguf", name="known", precision="bf16", stop_token_ids=[2, 0])
 
     assert (Merge.version, sha256_file(merged / "model.safetensors")[:16]) == (2, "9e1e3ca36fac2c5a")
-    assert (Convert.version, sha256_file(tmp_path / "model.gguf")[:16]) == (1, "0db478aa7df66e6b")
+    assert (Convert.version, sha256_file(tmp_path / "model.gguf")[:16]) == (2, "0db478aa7df66e6b")

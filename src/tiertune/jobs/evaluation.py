@@ -105,7 +105,7 @@ class Evaluate(EvaluationJob):
     """Turn a tier's predictions into metrics, intervals and verdicts, and write its report."""
 
     stage = "evaluate"
-    version = 1
+    version = 2
 
     @property
     def predict(self) -> Predict:

@@ -99,7 +99,7 @@ class Convert(ExportJob):
     """Write a tier's merged model for llama.cpp and Ollama, and check the result."""
 
     stage = "convert"
-    version = 1
+    version = 2
 
     @property
     def merge(self) -> Merge:
