@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -61,7 +62,9 @@ def test_the_recipe_runs_packed_from_real_files_to_reports_and_merged_models(
     project.write_config(recipe(shared_data, tiny_qwen_multimodal))
     targets = ["results/report.html", *(f"results/{name}/merged" for name in RANKS)]
     command = [python, *project.snakemake_command(*targets)[1:]]
-    run(*command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(CHECKOUT / "src")})
+    # conda's torch needs conda's C++ library, and a wheel that is imported first would load the system's.
+    preload = " ".join(map(str, Path(python).parents[1].glob("lib/libstdc++.so.6")))
+    run(*command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(CHECKOUT / "src"), "LD_PRELOAD": preload})
 
     image = re.search(r"_py(3\.\d+)_pytorch_release_([\d.]+)@", (CHECKOUT / "Dockerfile.rocm").read_text())
     for path in tmp_path.glob("results/store/*/*/provenance.json"):
