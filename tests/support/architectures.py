@@ -22,8 +22,10 @@ _SIZES = {
 }
 _LINEAR_ATTENTION = {
     "layer_types": ["linear_attention", "full_attention"],
-    **{"linear_key_head_dim": 16, "linear_value_head_dim": 16},
-    **{"linear_num_key_heads": 2, "linear_num_value_heads": 4},
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 16,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
 }
 _MULTIMODAL_ROPE = {"rope_theta": 1e4, "partial_rotary_factor": 0.5, "mrope_section": [2, 1, 1]}
 _GROUPS = {"n_group": 1, "topk_group": 1, "first_k_dense_replace": 1}

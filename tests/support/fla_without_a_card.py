@@ -1,4 +1,4 @@
-"""Runs our calls of fla with no GPU: `interpret`, or `compile CARD VALUE_HEADS...`. Triton must be on the path.
+"""Our calls of fla with no GPU: `interpret`, or `compile CARD VALUE_HEADS...`. Triton must be on the path.
 
 Each needs a process of its own, since Triton reads its mode when a kernel is defined.
 """

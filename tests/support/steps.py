@@ -26,7 +26,7 @@ def plain_loss(kind, **settings):
     folder, task = tiny_model(kind), "seq2seq" if kind == "mt5" else "chat"
     tier = Tier(**{"model": str(folder), "task": task, "method": "lora", "lora_r": 4} | settings)
     runtime, encoding = choose_runtime(tier), Encoding(task, 0, [2], [])
-    model = load_base(folder, tier, runtime, encoding)
+    model = load_base(folder, tier, runtime, encoding, training=True)
     if tier.has_adapter:
         model = adapters.attach(model, tier, adapters.target_modules(skeleton(folder, tier), tier), 0, 1)
         for name, parameter in model.named_parameters():
