@@ -14,6 +14,7 @@ from support.project import CHECKOUT
 
 BASE = "localhost/tiertune-stand-in"
 IMAGE = "localhost/tiertune-test"
+UNCOMPRESSED = "--mksquashfs-args=-noI -noD -noF -noX"
 # Kept between test runs, so that a change of code builds only the last layers again.
 _STORE = Path(tempfile.gettempdir(), "tiertune-test-images")
 _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
@@ -75,12 +76,12 @@ def build_image(base, *arguments, context=CHECKOUT, **options):
     )
 
 
-def write_sif(path):
+def write_sif(path, image=IMAGE):
     archive = path.with_suffix(".tar")
     try:
-        buildah("push", IMAGE, f"oci-archive:{archive}")
+        buildah("push", "--disable-compression", image, f"oci-archive:{archive}")
         run(
-            *("apptainer", "build", "--disable-cache", "--force", "--mksquashfs-args=-noI -noD -noF -noX"),
+            *("apptainer", "build", "--disable-cache", "--force", UNCOMPRESSED),
             *(path, f"oci-archive:{archive}"),
         )
     finally:

@@ -4,8 +4,10 @@ import shutil
 import pytest
 
 from support import image
+from support.interruptions import checkpoints, steps_trained
 from support.project import CHECKOUT
 from support.runs import resumed_from_step, stretches, training, weights
+from support.terminal import Terminal, terminal
 
 pytestmark = [pytest.mark.system, pytest.mark.xdist_group("image")]
 
@@ -110,3 +112,18 @@ def test_the_default_command_builds_the_adapter_under_an_unknown_user_id(
     assert (project / FINAL).stat().st_uid == 4321
     assert stretches(project)["train"][0]["image_digest"] == "sha256:1234"
     assert weights(project) == weights(host_build)
+
+
+@pytest.mark.parametrize("stop", [Terminal.press_ctrl_c, Terminal.close])
+def test_the_terminal_stops_a_run_in_the_image_with_its_step_saved(sif, recipe, tmp_path, stop):
+    project = recipe(tmp_path, container=str(sif))
+    project.set_tier(num_epochs=2000, save_steps=10**6)
+    with terminal(
+        ["sh", "-c", '"$@"; exit', "sh", *project.snakemake_command(FINAL)], project.path
+    ) as window:
+        window.wait_for(r" step \d+/")
+        stop(window)
+        window.wait_until_all_have_ended()
+    log = (project / "results/logs/train.tier1.log").read_text()
+    assert checkpoints(project) == steps_trained(log)[-1:]
+    assert "Told to stop, and saved step" in log and "Traceback" not in log + window.screen
