@@ -57,10 +57,13 @@ def _forward(
     while not (requests := read()):
         pass
     stop_scheduling()
-    if signal.SIGINT in requests:
-        log.warning("\nStopping. A tier that is training saves its step first; Ctrl-C again stops at once.")
     told: set[psutil.Process] = set()
+    announced = False
     while True:
+        # The SIGTERM of a `tiertune` command that got the same Ctrl-C may have come first.
+        if signal.SIGINT in requests and not announced:
+            announced = True
+            log.warning("\nStopping. A tier in training saves its step first; Ctrl-C again stops at once.")
         at_once = requests.count(signal.SIGINT) > 1
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):
