@@ -86,7 +86,7 @@ def oncoagent(path, model):
     project.write_rows(staging_rows(16))
     with project.config() as config:
         config["data"] = {"eval_fraction": 0, "sources": {"cases": {"path": "cases.jsonl"}}}
-        del config["container"]
+        del config["container"], config["evaluation"]["benchmarks"]
     return project
 
 

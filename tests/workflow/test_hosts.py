@@ -136,7 +136,8 @@ def test_an_engine_gets_the_proxy_by_name_and_the_drivers_cuda(host):
 
 
 def test_apptainer_alone_gets_amds_base_by_its_digest_and_only_code(host):
-    host.tool("apptainer", 'cat "$4"; (cd "$(dirname "$4")/context" && find . -type f); touch "$3"')
+    shows = 'cat "$2"; (cd "$(dirname "$2")/context" && find . -type f); touch "$1"'
+    host.tool("apptainer", f"shift $(($# - 2)); {shows}")
     for name in ("src/code.py", ".env", "src/.env", "data/rows.csv", "rows.csv"):
         (host.checkout / name).parent.mkdir(exist_ok=True)
         (host.checkout / name).touch()
