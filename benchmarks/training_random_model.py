@@ -8,7 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3_5TextConfig
 
 from tiertune.errors import UserError, exit_on_user_error
-from tiertune.hardware.specimen import NINE_B
+from tiertune.hardware.synthetic_project import NINE_B
 
 SHAPES = {
     "9b": NINE_B.sizes | {"num_hidden_layers": 32, "tie_word_embeddings": False},

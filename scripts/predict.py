@@ -14,8 +14,8 @@ from tiertune.modeling.device import Runtime, choose_runtime
 
 
 def predict(job: Predict, runtime: Runtime, work: Work) -> None:
-    from tiertune.evaluation.contestants import Contestants
-    from tiertune.evaluation.exam import Exam
+    from tiertune.evaluation.evaluator import Evaluator
+    from tiertune.evaluation.model_pair import ModelPair
     from tiertune.evaluation.questions import choose_questions, general_passages
     from tiertune.modeling.prompts import Prompts
 
@@ -27,22 +27,22 @@ def predict(job: Predict, runtime: Runtime, work: Work) -> None:
     general = general_passages(general_text, prompts) if general_text and encoding.task == "chat" else []
     benchmarks = FetchBenchmarks(job.project).folder if settings.benchmarks and writes else None
 
-    exam = Exam(questions, general, benchmarks, settings, prompts, encoding, runtime)
-    models = Contestants(job.base_model.model_folder, job.train.folder / "model", job.tier, runtime, encoding)
+    evaluator = Evaluator(questions, general, benchmarks, settings, prompts, encoding, runtime)
+    models = ModelPair(job.base_model.model_folder, job.train.folder / "model", job.tier, runtime, encoding)
 
-    def examine_base(baseline: Work) -> None:
+    def measure_base(baseline: Work) -> None:
         with models.base() as load:
-            exam.sit("base", load).write(baseline.out / "base.json")
+            evaluator.measure("base", load).write(baseline.out / "base.json")
 
-    run(job.baseline, examine_base, found=work.request.found)
+    run(job.baseline, measure_base, found=work.request.found)
     shutil.copyfile(job.baseline.folder / "base.json", work.out / "base.json")
-    exam.sit("tuned", models.tuned).write(work.out / "tuned.json")
+    evaluator.measure("tuned", models.tuned).write(work.out / "tuned.json")
 
     recited = {}
     if settings.memorisation and questions:
         seen = (job.train.folder / "trained_ids.txt").read_text(encoding="utf-8").split()
-        recited["train"] = exam.recitations(models.tuned, Examples(encoded / "train"), seen, seed)
-        recited["eval"] = exam.recitations(models.tuned, held_out, set(held_out.ids), seed)
+        recited["train"] = evaluator.recitations(models.tuned, Examples(encoded / "train"), seen, seed)
+        recited["eval"] = evaluator.recitations(models.tuned, held_out, set(held_out.ids), seed)
     asked = {
         "format_version": FORMAT_VERSION,
         "task": encoding.task,

@@ -13,7 +13,7 @@ from tiertune.examples import untrained_tokens
 from tiertune.files import Json, read_json
 from tiertune.jobs.training import CONTINUES, Train
 from tiertune.training import launch
-from tiertune.training.assignment import Assignment
+from tiertune.training.spec import TrainSpec
 
 log = logging.getLogger("tiertune.train")
 
@@ -34,7 +34,7 @@ def train(job: Train, tier: Tier, work: Work) -> None:
     continues = work.request.found.get(CONTINUES)
     if continues:
         log.info("%s  continuing the finished run of %d epochs", job.name, continues["num_epochs"])
-    assignment = Assignment(
+    spec = TrainSpec(
         name=job.name,
         tier=tier,
         seed=job.project.config.seed,
@@ -45,7 +45,7 @@ def train(job: Train, tier: Tier, work: Work) -> None:
         tracker_logs=RESULTS / "logs" / f"tensorboard.{job.name}",
         continues=continues["build"] if continues else None,
     )
-    launch.train(assignment, job.log)
+    launch.train(spec, job.log)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import pytest
 from support import audited
 from support.audited import FINAL, answer, builds, command, flip_byte
 from support.project import ProjectFolder
-from tiertune.audit import comparison, wording
+from tiertune.audit import comparison, formatting
 from tiertune.audit.lineage import Lineage
 from tiertune.chain.locks import lock
 
@@ -52,7 +52,7 @@ def test_diff_names_other_code_and_versions_even_within_one_build(unbroken):
     report = comparison.compare(before, after)
     assert list(report["changes"]["code"]) == ["code_digest"]
     assert report["changes"]["versions"] == {"peft": {"a": old, "b": [old, "99.0"]}}
-    assert f"  peft: {old} -> [{old}, 99.0]" in wording.comparison(report)
+    assert f"  peft: {old} -> [{old}, 99.0]" in formatting.comparison(report)
 
 
 def test_diff_without_the_stores_says_that_it_cannot_name_the_rows(next_week, unbroken, tmp_path):

@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokeni
 
 from support.models import tiny_model
 from support.project import ProjectFolder, staging_rows
-from tiertune.evaluation import exam
+from tiertune.evaluation import evaluator
 from tiertune.examples import Encoding, Examples
 from tiertune.files import read_json
 from tiertune.jobs.evaluation import Compare, Evaluate, Gate, Predict
@@ -69,9 +69,11 @@ def builds(project, *stages):
 
 @contextmanager
 def models_examined():
-    names, sit = [], exam.Exam.sit
+    names, measure = [], evaluator.Evaluator.measure
     with mock.patch.object(
-        exam.Exam, "sit", lambda self, name, load: names.append(name) or sit(self, name, load)
+        evaluator.Evaluator,
+        "measure",
+        lambda self, name, load: names.append(name) or measure(self, name, load),
     ):
         yield names
 

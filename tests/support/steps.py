@@ -12,7 +12,7 @@ from tiertune.modeling.kernels import linear_attention_layers
 from tiertune.modeling.loading import load_base
 from tiertune.modeling.losses import Loss
 from tiertune.training import adapters
-from tiertune.training.memory import Allowance
+from tiertune.training.memory import MemoryPlan
 from tiertune.training.opening_check import check_shortcuts
 from tiertune.training.ranks import Ranks
 from tiertune.training.step import Stepper
@@ -46,7 +46,7 @@ def with_long_memory(loss):
 
 def strategy_for(loss, workers=2, **settings):
     tier = Tier(model="tiny", task=loss.encoding.task, **settings)
-    return Strategy(loss, tier, Allowance(False, 10_000, workers), Ranks())
+    return Strategy(loss, tier, MemoryPlan(False, 10_000, workers), Ranks())
 
 
 def checked(loss, workers=2, **settings):

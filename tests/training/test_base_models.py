@@ -13,7 +13,7 @@ from tiertune.config import Tier
 from tiertune.jobs.training import Publish, Train
 from tiertune.modeling.architecture import skeleton
 from tiertune.modeling.device import Runtime
-from tiertune.training.memory import Allowance, Footprint
+from tiertune.training.memory import Footprint, MemoryPlan
 
 FETCHED = "results/store/receipts/fetch_model.tier1.json"
 TOKEN = "hf_" + "secret" * 5
@@ -129,7 +129,7 @@ def test_the_estimate_for_the_production_models(
     assert (footprint(16).least(2048) < 16e9) == fits_16_gb
     assert footprint(192).resident > 2 * shapes.num_parameters() > footprint(16).resident, "NF4 is expanded"
     for gigabytes, checkpointing in ((192, False), (24, True)):
-        assert Allowance.choose(footprint(gigabytes), tier, gpu, 2048).checkpointing == checkpointing
+        assert MemoryPlan.choose(footprint(gigabytes), tier, gpu, 2048).checkpointing == checkpointing
 
 
 def test_doctor_counts_the_work_that_training_then_does(project):

@@ -24,7 +24,8 @@ from tiertune.examples import IGNORED, Example
 from tiertune.modeling import delta_rule
 from tiertune.modeling.generation import generate
 from tiertune.modeling.kernels import PLAIN, Kernels, fastest_kernels, kernels_in_use, use_kernels
-from tiertune.training import attention, fused
+from tiertune.training import attention
+from tiertune.training.cpu import fused
 from tiertune.training.opening_check import excerpt
 from tiertune.training.step import enable_checkpointing
 

@@ -17,7 +17,7 @@ from support.project import CHECKOUT, ProjectFolder, staging_rows
 from tiertune.config import Tier
 from tiertune.jobs.tokens import Encode
 from tiertune.jobs.training import Publish, Train
-from tiertune.training.schedule import Schedule
+from tiertune.training.sampler import Sampler
 
 FINAL = "results/tier1/final"
 ONCOAGENT_KEYS = (
@@ -141,7 +141,7 @@ def test_a_run_equals_a_plain_loop(project, tiny_llama):
     project.set_tier(**settings)
     project.build(Publish)
     examples = Examples(project.build(Encode) / "train")
-    schedule = Schedule(examples.ids, project.job(Train).tier, 42)
+    sampler = Sampler(examples.ids, project.job(Train).tier, 42)
     model = AutoModelForCausalLM.from_pretrained(tiny_llama)
     matrices, norms = ([each for each in model.parameters() if each.ndim == ndim] for ndim in (2, 1))
     optimizer = torch.optim.AdamW(
@@ -149,7 +149,7 @@ def test_a_run_equals_a_plain_loop(project, tiny_llama):
     )
     rates, losses = get_cosine_schedule_with_warmup(optimizer, 2, 8), []
     for step in range(1, 9):
-        batch = [examples[position] for position in schedule.positions(step)]
+        batch = [examples[position] for position in sampler.positions(step)]
         inputs, labels = (
             torch.nn.utils.rnn.pad_sequence(
                 [torch.tensor(getattr(each, name)).long() for each in batch], True, fill
@@ -306,10 +306,8 @@ def test_each_epoch_holds_every_example_once_and_only_ids_and_seed_decide_the_st
     ids = [f"row{number // 2}" for number in range(21)]
 
     def steps(ids, seed=1, **sizes):
-        schedule = Schedule(ids, Tier(model="any", num_epochs=2, **sizes), seed)
-        return [
-            [ids[position] for position in schedule.positions(step + 1)] for step in range(schedule.steps)
-        ]
+        sampler = Sampler(ids, Tier(model="any", num_epochs=2, **sizes), seed)
+        return [[ids[position] for position in sampler.positions(step + 1)] for step in range(sampler.steps)]
 
     expected = steps(ids, batch_size=4, gradient_accumulation=1)
     assert [len(step) for step in expected] == [4, 4, 4, 4, 4, 1] * 2
@@ -321,5 +319,5 @@ def test_each_epoch_holds_every_example_once_and_only_ids_and_seed_decide_the_st
 
 @pytest.mark.parametrize(("max_steps", "warmup_steps"), [(None, 9), (100, 3), (1, 0), (1000, 9)])
 def test_warm_up_follows_the_real_step_count(max_steps, warmup_steps):
-    schedule = Schedule([str(number) for number in range(1600)], Tier(model="any", max_steps=max_steps), 0)
-    assert schedule.warmup_steps == warmup_steps
+    sampler = Sampler([str(number) for number in range(1600)], Tier(model="any", max_steps=max_steps), 0)
+    assert sampler.warmup_steps == warmup_steps

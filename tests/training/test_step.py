@@ -26,8 +26,8 @@ from tiertune.modeling import head, matmul
 from tiertune.modeling.batches import under_budget
 from tiertune.modeling.losses import score
 from tiertune.modeling.nf4 import confirm_nf4, is_expanded
-from tiertune.training import causal_blocks
-from tiertune.training.prefix import shared_length
+from tiertune.training.cpu import causal_blocks
+from tiertune.training.cpu.prefix import shared_length
 from tiertune.training.step import Stepper, enable_checkpointing
 
 CAUSAL = ["llama", "qwen", "qwen_multimodal"]

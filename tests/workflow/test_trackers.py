@@ -11,7 +11,7 @@ from wandb.proto.wandb_internal_pb2 import Record
 from support.interruptions import running
 from tiertune.config import Tier
 from tiertune.jobs.tokens import Encode
-from tiertune.training.assignment import Assignment
+from tiertune.training.spec import TrainSpec
 from tiertune.training.trackers import open_trackers
 
 TRAINED = "results/store/receipts/train.tier1.json"
@@ -72,10 +72,10 @@ def test_each_stretch_reports_under_the_same_names_and_a_new_run_gets_a_new_id(t
     unused = dict.fromkeys(("model_folder", "tokens", "out"), tmp_path)
     for step, scratch in enumerate("aab", 1):
         logs = tmp_path / f"logs/{step}/board"
-        assignment = Assignment(
+        spec = TrainSpec(
             name="tier1", tier=tier, seed=1, scratch=tmp_path / scratch, tracker_logs=logs, **unused
         )
-        with open_trackers(assignment) as report:
+        with open_trackers(spec) as report:
             report({"step": step, "loss": 0.5, "trained_tokens": 7})
             report({"step": step, "eval_loss": 0.25})
     wandb.teardown()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tiertune.audit.lineage import Lineage, outside_inputs
-from tiertune.audit.site import Site, shown
+from tiertune.audit.results_folder import ResultsFolder, shown
 from tiertune.chain.differences import differences
 from tiertune.config.unkeyed import UNKEYED
 from tiertune.files import Json, sha256_file
@@ -81,8 +81,8 @@ def _rows(a: Lineage, b: Lineage) -> Json | None:
     before: Mapping[str, Origin] | None = {}
     after: Mapping[str, Origin] | None = {}
     if a.of(Curate.stage).subjects[_ORIGINS] != b.of(Curate.stage).subjects[_ORIGINS]:
-        sites = list(filter(None, map(Site.around, (a.folder, b.folder, Path()))))
-        before, after = _origins(a, sites), _origins(b, sites)
+        folders = list(filter(None, map(ResultsFolder.around, (a.folder, b.folder, Path()))))
+        before, after = _origins(a, folders), _origins(b, folders)
     if before is None or after is None:
         return None
     return {
@@ -92,11 +92,11 @@ def _rows(a: Lineage, b: Lineage) -> Json | None:
     }
 
 
-def _origins(build: Lineage, sites: Iterable[Site]) -> dict[str, Origin] | None:
+def _origins(build: Lineage, folders: Iterable[ResultsFolder]) -> dict[str, Origin] | None:
     """A model that was copied out of its project may still have its corpus in the other's store."""
     corpus = build.of(Curate.stage)
-    for site in sites:
-        path = site.locate(corpus.request.folder / _ORIGINS)
+    for results in folders:
+        path = results.locate(corpus.request.folder / _ORIGINS)
         if path.is_file() and sha256_file(path) == corpus.subjects[_ORIGINS]:
             return {row.id: row for row in read_origins(path)}
     return None

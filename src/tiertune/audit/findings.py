@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tiertune.audit.site import shown
+from tiertune.audit.results_folder import shown
 from tiertune.files import Json, sha256_file
 
 

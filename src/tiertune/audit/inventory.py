@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
-from tiertune.audit.site import Site, shown
+from tiertune.audit.results_folder import ResultsFolder, shown
 from tiertune.chain.locks import lock
 from tiertune.chain.project import RUN_LOCK
 from tiertune.chain.seals import sealed_folders, statement_files
@@ -31,45 +31,45 @@ class Build:
     used_by: list[str]
 
 
-def list_builds(site: Site, config: Config) -> list[Build]:
+def list_builds(results: ResultsFolder, config: Config) -> list[Build]:
     users = defaultdict(set)
-    for build, user in _uses(site, config):
-        users[site.locate(build)].add(user)
-    folders = (path for path in site.store.glob(f"*/{'[0-9a-f]' * 20}*") if path.is_dir())
+    for build, user in _uses(results, config):
+        users[results.locate(build)].add(user)
+    folders = (path for path in results.store.glob(f"*/{'[0-9a-f]' * 20}*") if path.is_dir())
     builds = [_describe(folder, sorted(users[folder])) for folder in folders]
     return sorted(builds, key=lambda build: (Path(build.path).parent, build.made))
 
 
-def free(site: Site, config: Config, states: Collection[State]) -> list[Build]:
+def free(results: ResultsFolder, config: Config, states: Collection[State]) -> list[Build]:
     """Delete the builds in these states, but none that a job is at work on. Returns those deleted."""
-    run = lock(site.locate(RUN_LOCK), wait=False)
+    run = lock(results.locate(RUN_LOCK), wait=False)
     if run is None:
-        raise UserError(f"A run is at work in {site.root}. Free the store when it has ended.")
+        raise UserError(f"A run is at work in {results.root}. Free the store when it has ended.")
     with run:
         # A damaged receipt stops this here, since what it has in use is not known.
-        receipts = {path: Receipt.read(path) for path in site.locate(RECEIPTS).glob("*.json")}
-        freed = [build for build in list_builds(site, config) if build.state in states and _delete(build)]
+        receipts = {path: Receipt.read(path) for path in results.locate(RECEIPTS).glob("*.json")}
+        freed = [build for build in list_builds(results, config) if build.state in states and _delete(build)]
         for path, receipt in receipts.items():
-            if "unused" in states and _is_retired(path.stem, receipt, site, config):
+            if "unused" in states and _is_retired(path.stem, receipt, results, config):
                 path.unlink()
-                site.locate(SIGNATURES / f"{path.stem}{BUNDLE_SUFFIX}").unlink(missing_ok=True)
+                results.locate(SIGNATURES / f"{path.stem}{BUNDLE_SUFFIX}").unlink(missing_ok=True)
         return freed
 
 
-def _uses(site: Site, config: Config) -> Iterator[tuple[Path, str]]:
+def _uses(results: ResultsFolder, config: Config) -> Iterator[tuple[Path, str]]:
     """A published model keeps its builds even when a failed retrain has taken their receipts."""
-    for label, receipt in site.receipts().items():
-        if not _is_retired(label, receipt, site, config):
+    for label, receipt in results.receipts().items():
+        if not _is_retired(label, receipt, results, config):
             yield receipt.request.folder, label
             yield from ((Path(statement).parent, label) for statement in receipt.upstream)
-    for folder in sealed_folders(site.results):
+    for folder in sealed_folders(results.path):
         for path in statement_files(folder):
             yield Statement.read(path).request.folder, shown(folder)
 
 
-def _is_retired(label: str, receipt: Receipt, site: Site, config: Config) -> bool:
+def _is_retired(label: str, receipt: Receipt, results: ResultsFolder, config: Config) -> bool:
     """All that it published has been deleted or, if it publishes nothing, its source or tier is gone."""
-    if published := site.published(receipt):
+    if published := results.published(receipt):
         return not any(path.exists() for path in published)
     return label.split(".")[1] not in ("all", *config.tiers, *config.data.sources_and_benchmarks)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from tiertune.audit.site import Site, plain, shown
+from tiertune.audit.results_folder import ResultsFolder, plain, shown
 from tiertune.chain.project import STORE
 from tiertune.chain.seals import is_sealed, read_checksums, sealed_folders, statement_files
 from tiertune.chain.store import STATEMENT, Damaged, Statement
@@ -32,10 +32,10 @@ class Lineage:
     @classmethod
     def find(cls, path: Path) -> Self:
         """Of a model that a user names by its folder, its tier's, or that of a project with one tier."""
-        path, site = plain(path), Site.around(path)
-        if site and path.parent == site.store / Publish.stage and path.is_dir():
-            return cls.stored(path, site)
-        inside = [path / "final", *(sealed_folders(site.results) if site else [])]
+        path, results = plain(path), ResultsFolder.around(path)
+        if results and path.parent == results.store / Publish.stage and path.is_dir():
+            return cls.stored(path, results)
+        inside = [path / "final", *(sealed_folders(results.path) if results else [])]
         finals = sorted({one for one in inside if one.name == "final" and one.is_relative_to(path)})
         finals = [path] if is_sealed(path) else list(filter(is_sealed, finals))
         if len(finals) != 1:
@@ -54,11 +54,11 @@ class Lineage:
         return cls(folder, head_of(statements.values(), listed.items()), labelled)
 
     @classmethod
-    def stored(cls, build: Path, site: Site) -> Self:
+    def stored(cls, build: Path, results: ResultsFolder) -> Self:
         """Of a model in the store, which has the statements before it among its inputs."""
         head = Statement.of_build(build)
         earlier = {
-            Path(role).stem: Statement.of_build(site.locate(place.parent))
+            Path(role).stem: Statement.of_build(results.locate(place.parent))
             for role, place in head.places.items()
             if place.name == STATEMENT
         }

@@ -14,8 +14,8 @@ from tiertune.audit.comparison import compare
 from tiertune.audit.findings import Findings
 from tiertune.audit.lineage import Lineage, is_stray, outside_inputs
 from tiertune.audit.replay import Replay
+from tiertune.audit.results_folder import ResultsFolder, plain, shown
 from tiertune.audit.sealed import check_sealed
-from tiertune.audit.site import Site, plain, shown
 from tiertune.chain.pins import write_pin
 from tiertune.chain.project import RESULTS
 from tiertune.chain.seals import is_sealed
@@ -84,18 +84,18 @@ def _refuse_unfit(original: Lineage) -> None:
 
 def _lay_out(original: Lineage, config: Json, scratch: Path) -> Path:
     """A project with the recorded config and revisions, and the recorded inputs and no others."""
-    site = Site.around(original.folder) or Site(Path.cwd() / RESULTS)
+    results = ResultsFolder.around(original.folder) or ResultsFolder(Path.cwd() / RESULTS)
     statements = original.statements.values()
     inputs = {
         (role, digest): place
         for (role, digest), place in outside_inputs(statements).items()
-        if not is_stray(role, site.locate(place), statements)
+        if not is_stray(role, results.locate(place), statements)
     }
     for (_, digest), place in inputs.items():
-        if site.locate(place).is_file() and sha256_file(site.locate(place)) != digest:
+        if results.locate(place).is_file() and sha256_file(results.locate(place)) != digest:
             raise UserError(
-                f"{shown(site.locate(place))} has changed since {shown(original.folder)} was made from it. "
-                f"Put back the file whose SHA-256 is {digest}."
+                f"{shown(results.locate(place))} has changed since {shown(original.folder)} was made from "
+                f"it. Put back the file whose SHA-256 is {digest}."
             )
 
     places = {Path(os.path.normpath(place)): role for (role, _), place in inputs.items()}
@@ -105,12 +105,12 @@ def _lay_out(original: Lineage, config: Json, scratch: Path) -> Path:
     project.mkdir(parents=True, exist_ok=True)
     for place, role in places.items():
         # What is missing is left for the workflow, which fetches it or names it.
-        if not place.is_absolute() and site.locate(place).is_file():
+        if not place.is_absolute() and results.locate(place).is_file():
             (project / place).parent.mkdir(parents=True, exist_ok=True)
             if role.startswith("raw/"):  # A download may be written there, so it cannot be a link.
-                shutil.copyfile(site.locate(place), project / place)
+                shutil.copyfile(results.locate(place), project / place)
             else:
-                (project / place).symlink_to(site.locate(place).resolve())
+                (project / place).symlink_to(results.locate(place).resolve())
 
     (project / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
     with chdir(project):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from tiertune.audit.lineage import Lineage
-from tiertune.audit.site import Site, shown
+from tiertune.audit.results_folder import ResultsFolder, shown
 from tiertune.chain.seals import sealed_folders
 from tiertune.chain.store import Damaged, Statement
 from tiertune.errors import UserError
@@ -62,34 +62,34 @@ class _Reader:
     train: Statement | None
 
 
-def trace(query: str, site: Site) -> list[Sighting]:
+def trace(query: str, results: ResultsFolder) -> list[Sighting]:
     """Text is found whatever its case and spacing, and an id by its first eight digits or more."""
     if not query.strip():
         raise UserError("Give the id of a record, or a piece of its text.")
-    corpora = [Statement.of_build(build) for build in _builds(site, Curate.stage)]
-    readers = list(_readers(site))
+    corpora = [Statement.of_build(build) for build in _builds(results, Curate.stage)]
+    readers = list(_readers(results))
     sightings = []
     for corpus in sorted(corpora, key=lambda one: one.finished, reverse=True):
-        found = list(_search(query, corpus, site))
+        found = list(_search(query, corpus, results))
         for reader in readers if found else ():
             if reader.corpus == corpus.request.key:
-                _add_uses(found, reader, site)
+                _add_uses(found, reader, results)
         sightings += found
     return sightings
 
 
-def _builds(site: Site, stage: str) -> list[Path]:
-    return sorted((site.store / stage).glob("[0-9a-f]" * 20))
+def _builds(results: ResultsFolder, stage: str) -> list[Path]:
+    return sorted((results.store / stage).glob("[0-9a-f]" * 20))
 
 
-def _readers(site: Site) -> Iterator[_Reader]:
+def _readers(results: ResultsFolder) -> Iterator[_Reader]:
     models = {}
-    for build in _builds(site, Publish.stage):
+    for build in _builds(results, Publish.stage):
         # What an earlier model rested on may have been freed, or damaged and made again.
         with suppress(Damaged):
-            lineage = Lineage.stored(build, site)
+            lineage = Lineage.stored(build, results)
             models[lineage.head.digest] = lineage
-    published = [Lineage.sealed(folder) for folder in sealed_folders(site.results)]
+    published = [Lineage.sealed(folder) for folder in sealed_folders(results.path)]
     published = [lineage for lineage in published if lineage.head.request.stage == Publish.stage]
     replaced = [models[digest] for digest in models.keys() - {one.head.digest for one in published}]
 
@@ -98,31 +98,31 @@ def _readers(site: Site) -> Iterator[_Reader]:
         corpus, encode = lineage.of(Curate.stage).request.key, lineage.of(Encode.stage)
         trained.add((lineage.tier_name, corpus, encode.request.key))
         yield _Reader(corpus, lineage.tier_name, shown(lineage.folder), encode, lineage.of(Train.stage))
-    for label, receipt in site.receipts().items():
+    for label, receipt in results.receipts().items():
         if receipt.request.stage == Encode.stage:
-            earlier = (Statement.of_build(site.locate(path).parent) for path in receipt.upstream)
+            earlier = (Statement.of_build(results.locate(path).parent) for path in receipt.upstream)
             corpus = next(one.request.key for one in earlier if one.request.stage == Curate.stage)
             tier = label.partition(".")[2]
             if (tier, corpus, receipt.request.key) not in trained:
-                encode = Statement.of_build(site.locate(receipt.request.folder))
+                encode = Statement.of_build(results.locate(receipt.request.folder))
                 yield _Reader(corpus, tier, None, encode, None)
 
 
-def _search(query: str, corpus: Statement, site: Site) -> Iterator[Sighting]:
+def _search(query: str, corpus: Statement, results: ResultsFolder) -> Iterator[Sighting]:
     needle = _folded(query)
     may_be_id = re.fullmatch(f"[0-9a-f]{{{_SHORTEST_ID},}}", needle)
 
     def matches(name: str) -> Iterator[tuple[Json, str]]:
-        for row in read_jsonl(_checked(corpus, name, site)):
+        for row in read_jsonl(_checked(corpus, name, results)):
             text = "\n".join(_strings([row.get(part) for part in ("text", "messages", "tools", "rejected")]))
             if (may_be_id and (row.get("id") or "").startswith(needle)) or needle in _folded(text):
                 yield row, _excerpt(text, needle)
 
-    receipt = site.receipts().get(f"{Curate.stage}.all")
+    receipt = results.receipts().get(f"{Curate.stage}.all")
     current = receipt is not None and receipt.request.key == corpus.request.key
-    folder = shown(site.locate(corpus.request.folder))
+    folder = shown(results.locate(corpus.request.folder))
     kept = {row["id"]: excerpt for name in ("train.jsonl", "eval.jsonl") for row, excerpt in matches(name)}
-    for origin in read_origins(_checked(corpus, "origins.jsonl", site)) if kept else ():
+    for origin in read_origins(_checked(corpus, "origins.jsonl", results)) if kept else ():
         if origin.id in kept:
             where = (origin.id, origin.source, origin.file, origin.line)
             yield Sighting(*where, kept[origin.id], folder, current, origin.split)
@@ -131,10 +131,12 @@ def _search(query: str, corpus: Statement, site: Site) -> Iterator[Sighting]:
         yield Sighting(*where, excerpt, folder, current, "rejected", row["reason"])
 
 
-def _add_uses(sightings: list[Sighting], reader: _Reader, site: Site) -> None:
-    dropped = {row["id"]: row["reason"] for row in read_jsonl(_checked(reader.encode, "dropped.jsonl", site))}
+def _add_uses(sightings: list[Sighting], reader: _Reader, results: ResultsFolder) -> None:
+    dropped = {
+        row["id"]: row["reason"] for row in read_jsonl(_checked(reader.encode, "dropped.jsonl", results))
+    }
     reached = (
-        set(_checked(reader.train, "trained_ids.txt", site).read_text().split()) if reader.train else set()
+        set(_checked(reader.train, "trained_ids.txt", results).read_text().split()) if reader.train else set()
     )
     for row in sightings:
         fate: Fate
@@ -150,9 +152,9 @@ def _add_uses(sightings: list[Sighting], reader: _Reader, site: Site) -> None:
             row.uses.append(Use(reader.tier, reader.model, fate, reason))
 
 
-def _checked(statement: Statement, name: str, site: Site) -> Path:
+def _checked(statement: Statement, name: str, results: ResultsFolder) -> Path:
     """To say from an altered file that a record was never trained on would be worse than to say nothing."""
-    path = site.locate(statement.request.folder / name)
+    path = results.locate(statement.request.folder / name)
     if not path.is_file() or sha256_file(path) != statement.subjects.get(name):
         raise Damaged(f"{shown(path)} is missing or was altered")
     return path

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from tiertune.audit.findings import Findings
 from tiertune.audit.lineage import is_stray, outside_inputs
+from tiertune.audit.results_folder import ResultsFolder, plain, shown
 from tiertune.audit.sealed import check_sealed, contents, signed_digests
-from tiertune.audit.site import Site, plain, shown
 from tiertune.chain.project import RESULTS, STORE
 from tiertune.chain.seals import BUNDLE, is_sealed, sealed_folders
 from tiertune.chain.signing import read_public_key
@@ -33,41 +33,41 @@ _NEVER_RECORDED = (STORE.name, "logs")
 
 def verify(path: Path, public_key: Path | None = None) -> Findings:
     key = read_public_key(public_key) if public_key else None
-    path, site = plain(path), Site.around(path)
+    path, results = plain(path), ResultsFolder.around(path)
     findings = Findings(signed_by=key.keyid if key else None)
-    if site and path == site.root:
-        path = site.results
-    project = _Project(site, key, findings) if site and site.store.is_dir() else None
+    if results and path == results.root:
+        path = results.path
+    project = _Project(results, key, findings) if results and results.store.is_dir() else None
 
-    for folder in _sealed_at(path, site):
+    for folder in _sealed_at(path, results):
         statements = check_sealed(folder, key, findings)
         if project:
             project.check_lineage(folder, statements)
         else:
             for label, statement in statements.items():
                 findings.skip(statement.request.folder, f"the files of {label}: the store is not here")
-            _check_outside(folder, statements.values(), site, findings, required=False)
+            _check_outside(folder, statements.values(), results, findings, required=False)
     if project:
         project.check_published(path)
 
     if not findings.digests and not findings.faults:
         problem = "no record covers it" if path.exists() else "it does not exist"
         raise UserError(f"{shown(path)} cannot be verified: {problem}. Name results/, or something in it.")
-    if site:
-        _note_unrecorded(path, site, findings)
+    if results:
+        _note_unrecorded(path, results, findings)
     return findings
 
 
 class _Project:
     """The checks that need the store."""
 
-    def __init__(self, site: Site, key: "SSlibKey | None", findings: Findings) -> None:
-        self._site, self._key, self._findings = site, key, findings
-        self._receipts = site.receipts()
+    def __init__(self, results: ResultsFolder, key: "SSlibKey | None", findings: Findings) -> None:
+        self._results, self._key, self._findings = results, key, findings
+        self._receipts = results.receipts()
 
     def check_lineage(self, folder: Path, statements: Mapping[str, Statement]) -> None:
         for label, statement in statements.items():
-            self._check_build(self._site.locate(statement.request.folder), statement.digest, folder)
+            self._check_build(self._results.locate(statement.request.folder), statement.digest, folder)
             receipt = self._receipt(label)
             if receipt and receipt.request.key == statement.request.key:
                 self._check_files(receipt)
@@ -75,18 +75,18 @@ class _Project:
 
     def check_published(self, path: Path) -> None:
         """What the receipts say was published at `path`, sealed or not, and the builds behind it."""
-        for label in sorted(file.stem for file in self._site.locate(RECEIPTS).glob("*.json")):
-            if label not in self._receipts and path != self._site.results:
+        for label in sorted(file.stem for file in self._results.locate(RECEIPTS).glob("*.json")):
+            if label not in self._receipts and path != self._results.path:
                 continue
             receipt = self._receipt(label)
-            files = self._site.published(receipt) if receipt else []
+            files = self._results.published(receipt) if receipt else []
             if receipt and (here := [file for file in files if file.is_relative_to(path)]):
                 self._check_receipt(receipt, here[0])
 
     def _check_receipt(self, receipt: Receipt, published: Path) -> None:
-        own = self._check_build(self._site.locate(receipt.request.folder), None, published)
+        own = self._check_build(self._results.locate(receipt.request.folder), None, published)
         earlier = [
-            self._check_build(self._site.locate(place).parent, digest, published)
+            self._check_build(self._results.locate(place).parent, digest, published)
             for place, digest in receipt.upstream.items()
         ]
         self._check_files(receipt)
@@ -97,16 +97,16 @@ class _Project:
     def _check_loose(self, receipt: Receipt, statement: Statement) -> None:
         """A receipt is not signed, so files outside a sealed folder are held to the statement, which is."""
         signed = self._signed_digests()
-        for path in self._site.published(receipt):
+        for path in self._results.published(receipt):
             if self._findings.digest(path) not in statement.subjects.values():
                 self._findings.fault(path, "was altered")
             elif self._key and statement.digest not in signed:
                 self._findings.fault(path, "has no statement that this key has signed")
 
     def _signed_digests(self) -> set[str]:
-        sealed = (folder / BUNDLE for folder in sealed_folders(self._site.results))
+        sealed = (folder / BUNDLE for folder in sealed_folders(self._results.path))
         signed = set()
-        for bundle in (*sealed, *self._site.locate(SIGNATURES).glob("[!.]*")) if self._key else ():
+        for bundle in (*sealed, *self._results.locate(SIGNATURES).glob("[!.]*")) if self._key else ():
             with suppress(Damaged, FileNotFoundError):
                 signed |= signed_digests(bundle, self._key)
         return signed
@@ -133,8 +133,8 @@ class _Project:
 
     def _check_files(self, receipt: Receipt) -> None:
         for name, digest in receipt.files.items():
-            path = self._site.locate(name)
-            if path.exists() or self._site.in_project or Path(name).is_relative_to(RESULTS):
+            path = self._results.locate(name)
+            if path.exists() or self._results.in_project or Path(name).is_relative_to(RESULTS):
                 self._findings.expect(path, digest)
 
     def _check_outside(self, published: Path, statements: Collection[Statement]) -> None:
@@ -146,11 +146,11 @@ class _Project:
             if receipt.request.key in keys
             for name, digest in receipt.files.items()
         }
-        required = self._site.in_project
-        _check_outside(published, statements, self._site, self._findings, required=required, moved=fetched)
+        required = self._results.in_project
+        _check_outside(published, statements, self._results, self._findings, required=required, moved=fetched)
 
     def _receipt(self, label: str) -> Receipt | None:
-        path = self._site.locate(RECEIPTS / f"{label}.json")
+        path = self._results.locate(RECEIPTS / f"{label}.json")
         if label not in self._receipts and path.exists():
             self._findings.fault(path, "was altered")
         return self._receipts.get(label)
@@ -159,40 +159,40 @@ class _Project:
 def _check_outside(
     published: Path,
     statements: Collection[Statement],
-    site: Site | None,
+    results: ResultsFolder | None,
     findings: Findings,
     *,
     required: bool,
     moved: Mapping[str, Path] | None = None,
 ) -> None:
-    """With no site at all, a file that happens to lie at a recorded path is not the project's."""
+    """With no results at all, a file that happens to lie at a recorded path is not the project's."""
     settings = json.dumps([statement.request.settings for statement in statements], ensure_ascii=False)
     for (role, digest), recorded in outside_inputs(statements).items():
         place = (moved or {}).get(digest, recorded)
-        path = site.locate(place) if site else place
+        path = results.locate(place) if results else place
         # Other inputs, such as a file of the installation, can move without any build being made again.
         essential = required and (role.startswith(("raw/", "model/")) or place.as_posix() in settings)
-        if site and is_stray(role, path, statements) and findings.digest(path) != digest:
+        if results and is_stray(role, path, statements) and findings.digest(path) != digest:
             findings.skip(path, "it has changed or gone, but only lay beside the base model")
-        elif site and (essential or path.is_file()):
+        elif results and (essential or path.is_file()):
             findings.expect(path, digest, f"is not the file that {shown(published)} was made from")
         else:
             findings.skip(path, f"an input with SHA-256 {digest}: it is not here")
 
 
-def _sealed_at(path: Path, site: Site | None) -> list[Path]:
+def _sealed_at(path: Path, results: ResultsFolder | None) -> list[Path]:
     """The sealed folder that `path` is or lies in, or else those in it."""
     for folder in (path, *path.parents[:2]):
         if is_sealed(folder) and (folder == path or path.is_file()):
             return [folder]
     inside = {*sealed_folders(path), *filter(is_sealed, path.glob("[!.]*"))}
-    return sorted(folder for folder in inside if not (site and folder.is_relative_to(site.store)))
+    return sorted(folder for folder in inside if not (results and folder.is_relative_to(results.store)))
 
 
-def _note_unrecorded(path: Path, site: Site, findings: Findings) -> None:
-    for top in site.results.iterdir():
+def _note_unrecorded(path: Path, results: ResultsFolder, findings: Findings) -> None:
+    for top in results.path.iterdir():
         if top.name not in _NEVER_RECORDED:
             for file in [top] if top.is_file() else (top / name for name in contents(top)):
-                hidden = any(part.startswith(".") for part in file.relative_to(site.results).parts)
+                hidden = any(part.startswith(".") for part in file.relative_to(results.path).parts)
                 if file.is_relative_to(path) and file not in findings.digests and not hidden:
                     findings.skip(file, "no record covers it")

@@ -10,9 +10,9 @@ from typing import Annotated
 
 import typer
 
-from tiertune.audit import comparison, inventory, pinning, reproduction, tracing, verification, wording
+from tiertune.audit import comparison, formatting, inventory, pinning, reproduction, tracing, verification
 from tiertune.audit.lineage import Lineage
-from tiertune.audit.site import Site
+from tiertune.audit.results_folder import ResultsFolder
 from tiertune.chain.project import RESULTS
 from tiertune.chain.store import FORMAT_VERSION, Damaged
 from tiertune.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption
@@ -36,7 +36,7 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Rehash everything behind PATH, back to the raw files. Exits 1 with the files at fault."""
-    _answer(verification.verify(path, public_key).as_json(), wording.verification, as_json)
+    _answer(verification.verify(path, public_key).as_json(), formatting.verification, as_json)
 
 
 @app.command()
@@ -54,14 +54,14 @@ def reproduce(
 
     with _whole_records(), tempfile.TemporaryDirectory(prefix="tiertune-reproduce-") as temporary:
         report = reproduction.reproduce(Lineage.find(path), scratch or Path(temporary), workflow)
-    _answer(report, wording.reproduction, as_json)
+    _answer(report, formatting.reproduction, as_json)
 
 
 @app.command()
 def diff(a: ModelArgument, b: ModelArgument, as_json: JsonOption = False) -> None:
     """Name what differs between two models: rows, config, base model, code and versions."""
     with _whole_records():
-        _answer(comparison.compare(Lineage.find(a), Lineage.find(b)), wording.comparison, as_json)
+        _answer(comparison.compare(Lineage.find(a), Lineage.find(b)), formatting.comparison, as_json)
 
 
 @app.command()
@@ -71,8 +71,8 @@ def trace(
 ) -> None:
     """Say where a record came from, and which models were trained on it."""
     with _whole_records():
-        records = [asdict(row) for row in tracing.trace(text_or_id, _site())]
-    _answer({"records": records}, wording.sightings, as_json)
+        records = [asdict(row) for row in tracing.trace(text_or_id, _results())]
+    _answer({"records": records}, formatting.sightings, as_json)
 
 
 @app.command()
@@ -85,14 +85,14 @@ def store(
     as_json: JsonOption = False,
 ) -> None:
     """List the builds in results/store, and free their space if asked to."""
-    config, site = load_config(configfile), _site()
+    config, results = load_config(configfile), _results()
     asked: dict[inventory.State, bool] = {"unused": free, "unfinished": free_unfinished}
     states = [state for state in asked if asked[state]]
     with _whole_records():
-        freed = inventory.free(site, config, states) if states else []
-        builds = inventory.list_builds(site, config)
+        freed = inventory.free(results, config, states) if states else []
+        builds = inventory.list_builds(results, config)
     report = {"builds": list(map(asdict, builds)), "freed": list(map(asdict, freed))}
-    _answer(report, wording.inventory, as_json)
+    _answer(report, formatting.inventory, as_json)
 
 
 @app.command()
@@ -101,14 +101,14 @@ def update_pins(
     as_json: JsonOption = False,
 ) -> None:
     """Move the pins in tiertune.lock to the Hub's newest commits. The next run builds from those."""
-    _answer({"pins": pinning.update_pins(repositories or [])}, wording.pins, as_json)
+    _answer({"pins": pinning.update_pins(repositories or [])}, formatting.pins, as_json)
 
 
-def _site() -> Site:
-    site = Site.around(Path())
-    if site is None or not site.store.is_dir():
+def _results() -> ResultsFolder:
+    results = ResultsFolder.around(Path())
+    if results is None or not results.store.is_dir():
         raise UserError(f"There is no results/store in {Path.cwd()}. Go to a project that has been built.")
-    return site
+    return results
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from tiertune.config import load_config
 from tiertune.errors import UserError, exit_on_user_error
 from tiertune.files import Json, read_json, write_json
 from tiertune.findings import Finding
-from tiertune.hardware import checks, rocm, specimen
+from tiertune.hardware import checks, rocm, synthetic_project
 from tiertune.hardware.checks import Run
 from tiertune.jobs.export import REPORT as AGREEMENT
 from tiertune.jobs.training import Train
@@ -42,15 +42,15 @@ def check(scratch: Path, speeds: list[str]) -> Iterator[Finding]:
     cards = torch.cuda.device_count()
     if not cards and (obstacle := unusable_card()):
         raise UserError(obstacle)
-    device, shape = ("cuda", specimen.NINE_B) if cards else ("cpu", specimen.TINY)
+    device, shape = ("cuda", synthetic_project.NINE_B) if cards else ("cpu", synthetic_project.TINY)
     yield Finding(
-        True, f"The model is multimodal, with {shape.name}, on {device}, for {specimen.STEPS} steps."
+        True, f"The model is multimodal, with {shape.name}, on {device}, for {synthetic_project.STEPS} steps."
     )
     yield from rocm.findings()
-    specimen.write_model(scratch / "model", shape, device)
+    synthetic_project.write_model(scratch / "model", shape, device)
     torch.cuda.empty_cache()
     project, second, resumed = (scratch / name for name in ("first", "second", "resumed"))
-    specimen.write_project(project, scratch / "model", shape)
+    synthetic_project.write_project(project, scratch / "model", shape)
     launch.snakemake([_TIER / "dropped.jsonl"], folder=project)
     for copy in (second, resumed):
         shutil.copytree(project, copy)
@@ -117,7 +117,7 @@ def _time_peer(project: Path) -> str:
         )
         order |= {"peer": peer, "tuned": False, "nf4": True, "tokens": str(job.encode.folder)}
         order |= {
-            "steps": specimen.STEPS,
+            "steps": synthetic_project.STEPS,
             "batch": job.tier.batch_size,
             "per_step": job.tier.examples_per_step,
         }

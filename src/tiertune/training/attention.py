@@ -11,7 +11,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from tiertune.modeling.architecture import Model, text_model
 from tiertune.modeling.batches import Boundaries
-from tiertune.training import causal_blocks
+from tiertune.training.cpu import causal_blocks
 
 
 def attention_of(model: Model) -> str:

@@ -16,7 +16,7 @@ from tiertune.modeling.architecture import Model, projections, skeleton
 from tiertune.modeling.device import Runtime, choose_runtime
 from tiertune.training.download import HubModel
 from tiertune.training.preflight import check_download, check_tier
-from tiertune.training.schedule import Schedule
+from tiertune.training.sampler import Sampler
 
 _ASSUMED_SHARE_OF_MATRIX_RATE = 0.5
 
@@ -42,12 +42,10 @@ def diagnose(job: Train, tokens_per_second: float | None) -> Iterator[Finding]:
     examples = Examples(job.encode.folder / "train")
     yield from check_tier(tier, shapes, runtime, int(examples.lengths.max()), Path())
 
-    schedule = Schedule(examples.ids, tier, job.project.config.seed)
-    tokens, trained = (
-        schedule.total(sizes.tolist()) for sizes in (examples.lengths, examples.trained_tokens)
-    )
+    sampler = Sampler(examples.ids, tier, job.project.config.seed)
+    tokens, trained = (sampler.total(sizes.tolist()) for sizes in (examples.lengths, examples.trained_tokens))
     yield Finding(
-        True, f"Work: {schedule.steps:,} steps over {tokens:,} tokens, of which {trained:,} are trained on."
+        True, f"Work: {sampler.steps:,} steps over {tokens:,} tokens, of which {trained:,} are trained on."
     )
     rate, basis = tokens_per_second, "as stated"
     if rate is None:

@@ -15,19 +15,19 @@ from tiertune.errors import UserError, exit_on_user_error
 from tiertune.files import write_json
 from tiertune.logs import start_logging
 from tiertune.startup import collect_garbage_rarely
-from tiertune.training.assignment import Assignment
+from tiertune.training.spec import TrainSpec
 from tiertune.training.stopping import stop_requests
 
-_ASSIGNMENT = "assignment.json"
+_SPEC = "spec.json"
 _PR_SET_PDEATHSIG = 1
 
 
-def train(assignment: Assignment, log_file: Path) -> None:
-    if assignment.tier.ranks == 1:
-        _train_here(assignment)
+def train(spec: TrainSpec, log_file: Path) -> None:
+    if spec.tier.ranks == 1:
+        _train_here(spec)
     else:
-        write_json(assignment.scratch / _ASSIGNMENT, assignment.model_dump(mode="json"))
-        run_ranks(assignment.tier, assignment.scratch, log_file)
+        write_json(spec.scratch / _SPEC, spec.model_dump(mode="json"))
+        run_ranks(spec.tier, spec.scratch, log_file)
 
 
 def node_rank(tier: Tier) -> int:
@@ -40,7 +40,7 @@ def node_rank(tier: Tier) -> int:
 
 
 def run_ranks(tier: Tier, scratch: Path, log_file: Path) -> None:
-    """This node's ranks. None starts before every node has joined, so the assignment is written by then."""
+    """This node's ranks. None starts before every node has joined, so the spec is written by then."""
     from torch.distributed import run as torchrun
     from torch.distributed.elastic.multiprocessing.api import SignalException
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
@@ -55,7 +55,7 @@ def run_ranks(tier: Tier, scratch: Path, log_file: Path) -> None:
     logging.getLogger("torch.distributed").setLevel(logging.CRITICAL)
     try:
         with stop_requests(_stop_ranks):
-            torchrun.main([*options, "-m", __name__, str(scratch / _ASSIGNMENT), str(log_file)])
+            torchrun.main([*options, "-m", __name__, str(scratch / _SPEC), str(log_file)])
     except (ChildFailedError, SignalException):
         raise UserError(f"Training stopped before its end; {log_file} says why.") from None
 
@@ -69,14 +69,14 @@ def _stop_ranks() -> None:
             rank.terminate()
 
 
-def _train_here(assignment: Assignment) -> None:
-    if assignment.tier.backend == "unsloth":
+def _train_here(spec: TrainSpec) -> None:
+    if spec.tier.backend == "unsloth":
         from tiertune.training.unsloth_import import import_unsloth
 
-        import_unsloth(assignment.scratch)
+        import_unsloth(spec.scratch)
     from tiertune.training.fit import fit
 
-    fit(assignment)
+    fit(spec)
 
 
 if __name__ == "__main__":
@@ -88,4 +88,4 @@ if __name__ == "__main__":
     if int(os.environ["RANK"]):
         logging.getLogger("tiertune").setLevel(logging.ERROR)
     with exit_on_user_error():
-        _train_here(Assignment.model_validate_json(Path(sys.argv[1]).read_bytes()))
+        _train_here(TrainSpec.model_validate_json(Path(sys.argv[1]).read_bytes()))

@@ -29,10 +29,10 @@ _NOT_DECAYED = [r"bias", r"layernorm", r"rmsnorm", r"(?:^|\.)norm(?:$|\.)", r"_n
 
 
 def train_to_the_end(run: Run) -> None:
-    tier, optimizer = run.assignment.tier, _optimizer(run)
+    tier, optimizer = run.spec.tier, _optimizer(run)
     share_of_peak = _schedule(run, optimizer)
     run.begin(optimizer)
-    with open_trackers(run.assignment) if run.stepper.ranks.is_first else nullcontext() as track:
+    with open_trackers(run.spec) if run.stepper.ranks.is_first else nullcontext() as track:
         while not run.is_finished:
             # The rate is a function of the step, which also serves a run whose end has moved.
             for group in optimizer.param_groups:
@@ -47,7 +47,7 @@ def train_to_the_end(run: Run) -> None:
 
 
 def _optimizer(run: Run) -> Optimizer:
-    tier = run.assignment.tier
+    tier = run.spec.tier
     decayed = set(get_parameter_names(run.stepper.loss.model, [nn.LayerNorm], _NOT_DECAYED))
     groups = [
         {
@@ -62,7 +62,7 @@ def _optimizer(run: Run) -> Optimizer:
 
 
 def _schedule(run: Run, optimizer: Optimizer) -> Callable[[int], float]:
-    name = run.assignment.tier.scheduler.replace("constant", "constant_with_warmup")
-    scheduler = get_scheduler(name, optimizer, run.schedule.warmup_steps, run.schedule.steps)
+    name = run.spec.tier.scheduler.replace("constant", "constant_with_warmup")
+    scheduler = get_scheduler(name, optimizer, run.sampler.warmup_steps, run.sampler.steps)
     share_of_peak: Callable[[int], float] = scheduler.lr_lambdas[0]
     return share_of_peak

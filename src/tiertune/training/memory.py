@@ -61,7 +61,7 @@ class Footprint:
 
 
 @dataclass(frozen=True)
-class Allowance:
+class MemoryPlan:
     """What a step may hold at once."""
 
     checkpointing: bool

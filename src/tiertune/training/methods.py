@@ -11,7 +11,7 @@ from tiertune.config import Tier
 from tiertune.errors import UserError
 from tiertune.files import Json
 from tiertune.modeling.architecture import Model, text_layers
-from tiertune.training.schedule import draw
+from tiertune.training.sampler import draw
 
 
 class Method:

@@ -20,7 +20,7 @@ LAST_CHECKPOINT = "checkpoint"
 
 
 def write_outputs(run: Run, shapes: Model, resumed_from_step: int) -> None:
-    out, tier, history = run.assignment.out, run.assignment.tier, run.history
+    out, tier, history = run.spec.out, run.spec.tier, run.history
     assert run.last, "the last step saves a checkpoint"
     best_step = history.best_step if tier.keep_best else None
     if best_step:
@@ -30,7 +30,7 @@ def write_outputs(run: Run, shapes: Model, resumed_from_step: int) -> None:
         return
     for name, path in files_under(run.last.folder).items():
         link_or_copy(path, out / LAST_CHECKPOINT / name)
-    rows = run.schedule.ids_seen(best_step or history.step)
+    rows = run.sampler.ids_seen(best_step or history.step)
     (out / "trained_ids.txt").write_text("".join(f"{row}\n" for row in rows), encoding="utf-8")
     write_jsonl(out / "metrics.jsonl", history.metrics)
     write_jsonl(out / "timings.jsonl", history.timings)
@@ -39,7 +39,7 @@ def write_outputs(run: Run, shapes: Model, resumed_from_step: int) -> None:
 
 
 def _save_model(run: Run, shapes: Model, folder: Path) -> None:
-    model, tier, ranks = run.stepper.loss.model, run.assignment.tier, run.stepper.ranks
+    model, tier, ranks = run.stepper.loss.model, run.spec.tier, run.stepper.ranks
     state = ranks.whole_state(model)
     if not ranks.is_first:
         return
@@ -68,12 +68,12 @@ def _progress(run: Run, best_step: int | None) -> Json:
         final_metrics["eval_loss"] = next(
             row["eval_loss"] for row in history.evaluations if row["step"] == published
         )
-    epochs = run.schedule.epoch(history.step)
+    epochs = run.sampler.epoch(history.step)
     return {
         "steps": history.step,
         "num_epochs": int(epochs) if epochs.is_integer() else epochs,
-        "warmup_steps": run.schedule.warmup_steps,
-        "stopped_early": history.step < run.schedule.steps,
+        "warmup_steps": run.sampler.warmup_steps,
+        "stopped_early": history.step < run.sampler.steps,
         "best_step": best_step,
         "best_checkpoint": f"step-{history.best_step}" if history.best_step else None,
         "last_checkpoint": f"step-{history.step}",
@@ -86,7 +86,7 @@ def _progress(run: Run, best_step: int | None) -> Json:
 
 
 def _means(run: Run, shapes: Model) -> Json:
-    runtime, tier = run.stepper.loss.runtime, run.assignment.tier
+    runtime, tier = run.stepper.loss.runtime, run.spec.tier
     kernels = kernels_in_use(run.stepper.loss.model)
     used = [
         *(["unsloth"] if runtime.backend == "unsloth" else []),

@@ -17,13 +17,13 @@ from tiertune.examples import Examples
 from tiertune.files import Json
 from tiertune.modeling.device import peak_memory_bytes
 from tiertune.modeling.losses import Score
-from tiertune.training.assignment import Assignment
 from tiertune.training.checkpoints import Checkpoint, Checkpoints
 from tiertune.training.history import History
 from tiertune.training.methods import Method
 from tiertune.training.opening_check import OpeningCheck
 from tiertune.training.ranks import local_shard
-from tiertune.training.schedule import Schedule, draw
+from tiertune.training.sampler import Sampler, draw
+from tiertune.training.spec import TrainSpec
 from tiertune.training.step import Stepper
 from tiertune.training.strategy import describe
 
@@ -34,10 +34,10 @@ _SECONDS_BETWEEN_SAVES = 30 * 60
 
 @dataclass
 class Run:
-    assignment: Assignment
+    spec: TrainSpec
     examples: Examples
     held_out: Examples | None
-    schedule: Schedule
+    sampler: Sampler
     stepper: Stepper
     opening_check: OpeningCheck
     method: Method
@@ -57,8 +57,8 @@ class Run:
 
     @property
     def is_finished(self) -> bool:
-        stalled = self.history.has_stalled(self.assignment.tier.early_stopping_patience)
-        return stalled or self.history.step >= self.schedule.steps
+        stalled = self.history.has_stalled(self.spec.tier.early_stopping_patience)
+        return stalled or self.history.step >= self.sampler.steps
 
     def begin(self, optimizer: Optimizer) -> None:
         if self.last:
@@ -71,11 +71,9 @@ class Run:
         """Returns their norm."""
         step, self._step_started = self.history.step + 1, time.perf_counter()
         # Seeded per step, so that dropout after a resume needs no saved random state.
-        torch.manual_seed(draw(self.assignment.seed, "step", step, self.stepper.ranks.rank))
+        torch.manual_seed(draw(self.spec.seed, "step", step, self.stepper.ranks.rank))
         self.method.before_step(step, optimizer)
-        score = self.stepper.gradients(
-            [self.examples[position] for position in self.schedule.positions(step)]
-        )
+        score = self.stepper.gradients([self.examples[position] for position in self.sampler.positions(step)])
         self.method.add_penalty()
         gradients = [each.grad for each in self.parameters.values() if each.grad is not None]
         total_norm = torch.nn.utils.get_total_norm(gradients)
@@ -83,7 +81,7 @@ class Run:
         self._refuse_unless_finite(step, loss=loss, gradient=norm)
         self._row = {
             "step": step,
-            "epoch": self.schedule.epoch(step),
+            "epoch": self.sampler.epoch(step),
             "loss": loss,
             "learning_rate": optimizer.param_groups[0]["lr"],
             "grad_norm": norm,
@@ -97,8 +95,8 @@ class Run:
 
     def finish_step(self, optimizer: Optimizer, track: Callable[[Json], None] | None) -> None:
         """Record the step, then evaluate and save where due."""
-        history, tier, step = self.history, self.assignment.tier, self._row["step"]
-        tokens = int(self.examples.lengths[self.schedule.positions(step)].sum())
+        history, tier, step = self.history, self.spec.tier, self._row["step"]
+        tokens = int(self.examples.lengths[self.sampler.positions(step)].sum())
         history.step = step
         history.timings.append(
             {"step": step, "seconds": time.perf_counter() - self._step_started, "tokens": tokens}
@@ -108,7 +106,7 @@ class Run:
         )
         self._show_progress()
         rows = [self._row]
-        if self.held_out and self.schedule.ends_epoch(step):
+        if self.held_out and self.sampler.ends_epoch(step):
             rows.append(self._evaluate(self.held_out, step))
         for row in rows:
             history.add(row)
@@ -132,8 +130,8 @@ class Run:
     def _evaluate(self, held_out: Examples, step: int) -> Json:
         loss = _mean(self.stepper.score(list(held_out)))
         self._refuse_unless_finite(step, **{"held-out loss": loss})
-        log.info("%s  held-out loss %.4f after step %d", self.assignment.name, loss, step)
-        return {"step": step, "epoch": self.schedule.epoch(step), "eval_loss": loss}
+        log.info("%s  held-out loss %.4f after step %d", self.spec.name, loss, step)
+        return {"step": step, "epoch": self.sampler.epoch(step), "eval_loss": loss}
 
     def _save(self, optimizer: Optimizer, is_best: bool) -> None:
         history, now = self.history, time.perf_counter()
@@ -151,14 +149,14 @@ class Run:
         if not is_best and self.last and self.last.part("best").exists():
             carried = {"best": self.last.part("best")}
         self.last = self.checkpoints.save(history, parts, carried)
-        log.info("%s  saved %s", self.assignment.name, self.last.folder)
+        log.info("%s  saved %s", self.spec.name, self.last.folder)
 
     def _show_progress(self) -> None:
-        step, steps = self.history.step, self.schedule.steps
+        step, steps = self.history.step, self.sampler.steps
         recent = [row["seconds"] for row in self.history.timings[-20:]]
         left = timedelta(seconds=round((steps - step) * sum(recent) / len(recent)))
         log.info(
-            f"{self.assignment.name}  step {step}/{steps}  epoch {self._row['epoch']:.2f}  "
+            f"{self.spec.name}  step {step}/{steps}  epoch {self._row['epoch']:.2f}  "
             f"loss {self._row['loss']:.4f}  {self.history.tokens_per_second():,.0f} tokens/s  {left} left"
         )
 
@@ -166,7 +164,7 @@ class Run:
         for name, value in values.items():
             if not math.isfinite(value):
                 raise UserError(
-                    f"The {name} of {self.assignment.name} is not finite ({value}) at step {step}, so "
+                    f"The {name} of {self.spec.name} is not finite ({value}) at step {step}, so "
                     "nothing was published. Lower `learning_rate`, or set `precision: fp32`."
                 )
 

@@ -18,7 +18,7 @@ from tiertune.modeling.architecture import Model
 from tiertune.modeling.batches import under_budget
 from tiertune.modeling.losses import Loss, Score, scores_of
 from tiertune.modeling.workers import in_order
-from tiertune.training.prefix import Prefix
+from tiertune.training.cpu.prefix import Prefix
 from tiertune.training.ranks import Ranks
 
 log = logging.getLogger(__name__)

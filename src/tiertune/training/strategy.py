@@ -19,9 +19,9 @@ from tiertune.modeling.kernels import (
 from tiertune.modeling.losses import Loss
 from tiertune.modeling.nf4 import is_expanded
 from tiertune.training.attention import attention_of, sees_whole_examples, use_attention
-from tiertune.training.fused import fuse
-from tiertune.training.memory import Allowance
-from tiertune.training.prefix import can_share
+from tiertune.training.cpu.fused import fuse
+from tiertune.training.cpu.prefix import can_share
+from tiertune.training.memory import MemoryPlan
 from tiertune.training.ranks import Ranks
 from tiertune.training.step import Stepper
 
@@ -47,7 +47,7 @@ class Strategy:
 
     loss: Loss
     tier: Tier
-    allowance: Allowance
+    memory: MemoryPlan
     ranks: Ranks
 
     def __post_init__(self) -> None:
@@ -70,13 +70,13 @@ class Strategy:
             replace(self.loss, fused_head="fused_head" in taken, packed=packed), ranks=self.ranks
         )
         if "workers" in taken:
-            workers = 1 if stretches_positions(model, tier.max_seq_length) else self.allowance.workers
+            workers = 1 if stretches_positions(model, tier.max_seq_length) else self.memory.workers
             return replace(stepper, workers=workers, shares_prefix="shared_prefix" in taken)
         if not (packed or "padded" in taken):
             return stepper
         if not tier.fast_path:
             return replace(stepper, batch_size=tier.batch_size)
-        budget, capped = self.allowance.token_budget, tier.batching == "auto" and not self.loss.runtime.on_gpu
+        budget, capped = self.memory.token_budget, tier.batching == "auto" and not self.loss.runtime.on_gpu
         return replace(stepper, token_budget=min(budget, _CPU_BATCH_TOKENS) if capped else budget)
 
     def _suitable(self) -> list[Shortcut]:

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 
 from tiertune.errors import UserError
 from tiertune.files import Json, read_json, write_json
-from tiertune.training.assignment import Assignment
+from tiertune.training.spec import TrainSpec
 
 _WANDB_RUN = "wandb-run.json"
 _WANDB_STEP = "train/global_step"
@@ -17,13 +17,13 @@ _Write = Callable[[int, dict[str, float]], None]
 
 
 @contextmanager
-def open_trackers(assignment: Assignment) -> Iterator[Callable[[Json], None]]:
+def open_trackers(spec: TrainSpec) -> Iterator[Callable[[Json], None]]:
     """Yields what reports a row of metrics. Only the first rank should enter this."""
-    names = dict.fromkeys(assignment.tier.report_to)
+    names = dict.fromkeys(spec.tier.report_to)
     if missing := [name for name in names if not find_spec(name)]:
         raise UserError(f"`report_to` names {missing[0]}, which is not installed: pip install {missing[0]}")
     with ExitStack() as stack:
-        writers = [stack.enter_context(_TRACKERS[name](assignment)) for name in names]
+        writers = [stack.enter_context(_TRACKERS[name](spec)) for name in names]
 
         def report(row: Json) -> None:
             values = {_tag(name): value for name, value in row.items() if isinstance(value, float)}
@@ -38,7 +38,7 @@ def _tag(name: str) -> str:
 
 
 @contextmanager
-def _tensorboard(assignment: Assignment) -> Iterator[_Write]:
+def _tensorboard(spec: TrainSpec) -> Iterator[_Write]:
     from torch.utils.tensorboard import SummaryWriter
 
     def write(step: int, values: dict[str, float]) -> None:
@@ -46,22 +46,22 @@ def _tensorboard(assignment: Assignment) -> Iterator[_Write]:
             writer.add_scalar(tag, value, step)
         writer.flush()
 
-    with SummaryWriter(os.environ.get("TENSORBOARD_LOGGING_DIR") or assignment.tracker_logs) as writer:
+    with SummaryWriter(os.environ.get("TENSORBOARD_LOGGING_DIR") or spec.tracker_logs) as writer:
         yield write
 
 
 @contextmanager
-def _wandb(assignment: Assignment) -> Iterator[_Write]:
+def _wandb(spec: TrainSpec) -> Iterator[_Write]:
     import wandb
 
     # The id lies beside the checkpoints, so it lasts exactly as long as the run can be resumed.
-    record = assignment.scratch / _WANDB_RUN
+    record = spec.scratch / _WANDB_RUN
     if not record.exists():
         write_json(record, {"id": secrets.token_hex(8)})
     defaults = {
         "WANDB_PROJECT": "huggingface",
-        "WANDB_NAME": assignment.name,
-        "WANDB_DIR": str(assignment.tracker_logs.parent),
+        "WANDB_NAME": spec.name,
+        "WANDB_DIR": str(spec.tracker_logs.parent),
         "WANDB_RUN_ID": read_json(record)["id"],
     }
     project, name, folder, identity = (os.environ.get(key) or value for key, value in defaults.items())
@@ -72,7 +72,7 @@ def _wandb(assignment: Assignment) -> Iterator[_Write]:
             dir=folder,
             id=identity,
             resume=None if os.environ.get("WANDB_RESUME") else "allow",
-            config=assignment.tier.model_dump(mode="json") | {"seed": assignment.seed},
+            config=spec.tier.model_dump(mode="json") | {"seed": spec.seed},
         )
     except wandb.Error as error:
         raise UserError(

@@ -9,17 +9,15 @@ from tiertune.examples import Encoding, untrained_tokens
 from tiertune.modeling.architecture import Model
 from tiertune.modeling.device import Runtime
 from tiertune.modeling.nf4 import confirm_nf4, expand_if_it_fits
-from tiertune.training.assignment import Assignment
+from tiertune.training.spec import TrainSpec
 
 
-def load_with_unsloth(
-    assignment: Assignment, runtime: Runtime, targets: list[str], checkpointing: bool
-) -> Model:
+def load_with_unsloth(spec: TrainSpec, runtime: Runtime, targets: list[str], checkpointing: bool) -> Model:
     """The base model with a fresh adapter on `targets`."""
     from unsloth import FastLanguageModel
 
-    tier = assignment.tier
-    if untrained_tokens(assignment.tokens) or Encoding.read(assignment.tokens / "encoding.json").experts:
+    tier = spec.tier
+    if untrained_tokens(spec.tokens) or Encoding.read(spec.tokens / "encoding.json").experts:
         raise UserError(
             f"{tier.model} has experts or tokens that it never learnt, and Unsloth would leave those "
             "untrained. Set `backend: transformers`."
@@ -27,12 +25,12 @@ def load_with_unsloth(
     shared = {
         "max_seq_length": tier.max_seq_length,
         "use_gradient_checkpointing": "unsloth" if checkpointing else False,
-        "random_state": assignment.seed,
+        "random_state": spec.seed,
     }
     # The tokenizer that comes with it, on a GPU wrapped in a multimodal processor, is not needed: the
     # tokens were made by the encode stage.
     model, _ = FastLanguageModel.from_pretrained(
-        str(assignment.model_folder),
+        str(spec.model_folder),
         dtype=runtime.dtype,
         load_in_4bit=tier.quantized,
         device_map={"": runtime.device},

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tiertune.config import Tier
 
 
-class Schedule:
+class Sampler:
     """Steps count from 1. Every example is in each epoch once, so an epoch's last step may be short."""
 
     def __init__(self, ids: Sequence[str], tier: Tier, seed: int) -> None:

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from tiertune.config import Tier
 
 
-class Assignment(BaseModel, frozen=True):
+class TrainSpec(BaseModel, frozen=True):
     name: str
     tier: Tier
     """With `backend` and `precision` resolved."""

@@ -13,24 +13,24 @@ _SIGNS_OF_A_PROJECT = ("config.yaml", "Snakefile", ".snakemake")
 
 
 @dataclass(frozen=True)
-class Site:
+class ResultsFolder:
     """A `results/` folder, in its project or copied out of it under any name."""
 
-    results: Path
+    path: Path
 
     @classmethod
     def around(cls, path: Path) -> Self | None:
         """The results that `path` is, lies in, or holds."""
         path = plain(path)
-        for site in map(cls, (path / RESULTS, path, *path.parents)):
-            named = site.results.name == RESULTS.name and site.results.is_dir()
-            if site.locate(RECEIPTS).is_dir() or (named and site.in_project):
-                return site
+        for results in map(cls, (path / RESULTS, path, *path.parents)):
+            named = results.path.name == RESULTS.name and results.path.is_dir()
+            if results.locate(RECEIPTS).is_dir() or (named and results.in_project):
+                return results
         return None
 
     @property
     def root(self) -> Path:
-        return self.results.parent
+        return self.path.parent
 
     @property
     def in_project(self) -> bool:
@@ -42,7 +42,7 @@ class Site:
 
     def locate(self, recorded: Path | str) -> Path:
         if Path(recorded).is_relative_to(RESULTS):
-            return self.results / Path(recorded).relative_to(RESULTS)
+            return self.path / Path(recorded).relative_to(RESULTS)
         return self.root / recorded
 
     def published(self, receipt: Receipt) -> list[Path]:

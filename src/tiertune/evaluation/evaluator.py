@@ -32,7 +32,7 @@ _RECITATION_ROWS = 200
 
 
 @dataclass(frozen=True)
-class Exam:
+class Evaluator:
     """`benchmarks` is the folder that holds their fetched questions, if any are asked."""
 
     questions: Sequence[Question]
@@ -43,7 +43,7 @@ class Exam:
     encoding: Encoding
     runtime: Runtime
 
-    def sit(self, name: str, load: Callable[[], Model]) -> Measurements:
+    def measure(self, name: str, load: Callable[[], Model]) -> Measurements:
         """With nothing to ask, the model is not even loaded."""
         if not (self.questions or self.general or self.benchmarks):
             return Measurements({}, {}, {})

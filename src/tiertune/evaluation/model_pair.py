@@ -17,7 +17,7 @@ from tiertune.modeling.loading import load_base, load_tuned
 
 
 @dataclass
-class Contestants:
+class ModelPair:
     """Ask for the base first: the tuned model may take over its weights."""
 
     base_folder: Path

@@ -1,0 +1,1 @@
+"""The shortcuts that only a CPU takes."""
