@@ -1,4 +1,5 @@
 from tiertune.jobs.models import TRIAL, FetchModel
+from tiertune.jobs.scores import Score
 from tiertune.jobs.tokens import Encode
 from tiertune.jobs.training import Publish, Train
 
@@ -30,6 +31,22 @@ rule encode:
     params:
         reason=this.reason(Encode),
         command=this.command(Encode),
+    message:
+        "{params.reason}"
+    shell:
+        "exec {params.command}"
+
+
+rule score:
+    input:
+        this.inputs(Score),
+    output:
+        receipt="results/store/receipts/score.{tier}.json",
+    log:
+        "results/logs/score.{tier}.log",
+    params:
+        reason=this.reason(Score),
+        command=this.command(Score),
     message:
         "{params.reason}"
     shell:

@@ -4,15 +4,16 @@ from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from tiertune.config.objectives import SCORED_BY, WithObjective
 from tiertune.config.resources import Resources
-from tiertune.config.section import Section
+from tiertune.config.section import Name
 from tiertune.config.tokens import Tokens
 
 Optimizer = Literal["adamw", "adamw_8bit", "paged_adamw_8bit", "adafactor", "sgd"]
 Scheduler = Literal["cosine", "linear", "constant", "inverse_sqrt"]
 
 
-class Training(Section):
+class Training(WithObjective):
     """The settings that decide the trained weights."""
 
     method: Literal["qlora", "lora", "full", "adalora", "lisa"] = Field(
@@ -28,6 +29,11 @@ class Training(Section):
     lora_r: int = Field(16, ge=1, description="The adapter's rank; under AdaLoRA, the mean rank at the end.")
     lora_alpha: int = Field(32, ge=1, description="The adapter's output is scaled by `lora_alpha / lora_r`.")
     lora_dropout: float = Field(0.0, ge=0, lt=1, description="Dropout on the adapter's input.")
+    use_dora: bool = Field(False, description="DoRA: also train the length of each adapted row.")
+    use_rslora: bool = Field(False, description="rsLoRA: divide `lora_alpha` by the root of `lora_r`.")
+    loraplus_lr_ratio: float | None = Field(
+        None, gt=0, description="LoRA+: the adapter's second factor learns this many times as fast."
+    )
     target_modules: list[str] | None = Field(
         None,
         min_length=1,
@@ -38,6 +44,7 @@ class Training(Section):
     )
     lisa_layers: int = Field(2, ge=1, description="How many layers LISA trains at a time.")
     lisa_interval_steps: int = Field(20, ge=1, description="How often LISA draws them again.")
+    dpo_beta: float = Field(0.1, gt=0, description="How closely DPO holds the model to the starting one.")
     batch_size: int = Field(8, ge=1, description="With the next key, the examples in a step, over all ranks.")
     gradient_accumulation: int = Field(2, ge=1, description="Multiplies `batch_size`.")
     learning_rate: float = Field(2e-4, ge=0, description="The peak of the schedule.")
@@ -103,6 +110,11 @@ class Tier(Training, Tokens):
     model: str = Field(min_length=1, description="A Hub id or a folder.")
     revision: str | None = Field(None, description="A branch, tag or commit on the Hub. Null is `main`.")
     trust_remote_code: bool = Field(False, description="Allow the model's own Python code to run.")
+    start_from: str | None = Field(
+        None, min_length=1, description="A tier, or a folder with an adapter or a model, to go on training."
+    )
+    teacher: Name | None = Field(None, description="The tier that `objective: distill` learns from.")
+    distill_top_k: int = Field(16, ge=1, description="How many of the teacher's likeliest tokens are kept.")
     continue_finished: bool = Field(
         False, description="When only `num_epochs` was raised, go on from the finished run."
     )
@@ -127,6 +139,8 @@ class Tier(Training, Tokens):
             raise ValueError("`backend: unsloth` trains `task: chat` with qlora or lora. Use `transformers`.")
         if self.batching == "packed" and (self.task, self.fast_path, self.sharding) != ("chat", True, "ddp"):
             raise ValueError("`batching: packed` needs `task: chat`, `fast_path: true` and `sharding: ddp`.")
+        if (SCORED_BY[self.objective] == "teacher") != (self.teacher is not None):
+            raise ValueError("`teacher` and `objective: distill` go together. Set both, or neither.")
         if self.continue_finished and self.method == "adalora":
             raise ValueError("AdaLoRA has spent its rank budget when it ends. Remove `continue_finished`.")
         if self.adalora_initial_r is not None and self.adalora_initial_r < self.lora_r:

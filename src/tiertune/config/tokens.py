@@ -5,7 +5,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from tiertune.config.section import Section
+from tiertune.config.objectives import WithObjective
+from tiertune.config.section import Name, Section
 
 BUILT_IN_TEMPLATES = ("chatml", "plain")
 
@@ -15,7 +16,9 @@ _TASK_OF = {
     "chat_template": "chat",
     "tool_output_placeholder": "chat",
     "loss_weights": "chat",
+    "objective": "chat",
     "max_target_length": "seq2seq",
+    "problem_type": "classification",
 }
 
 
@@ -25,9 +28,15 @@ class LossWeights(Section):
     tool_calls: float = Field(1.0, ge=0, description="The tool calls, with the token that ends them.")
 
 
-class Tokens(Section):
+class Tokens(WithObjective):
+    sources: list[Name] | None = Field(
+        None, min_length=1, description="The sources that it trains and is evaluated on. Null is all."
+    )
     task: Literal["chat", "seq2seq", "classification"] = Field(
         "chat", description="What the model learns. Under `classification` an answer's text is its class."
+    )
+    problem_type: Literal["single_label", "multi_label", "regression"] | None = Field(
+        None, description="Whether a classifier gives one class, several, or a number. Null is one class."
     )
     train_on: Literal["responses", "last_response", "all"] = Field(
         "responses", description="Which turns carry loss. Tool output never does."

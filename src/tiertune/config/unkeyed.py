@@ -18,6 +18,7 @@ UNKEYED: dict[str, Json] = {
         "identifiers": "count",
     },
     "Tokens": {
+        "objective": "sft",
         "task": "chat",
         "train_on": "responses",
         "max_seq_length": 2048,
@@ -26,6 +27,10 @@ UNKEYED: dict[str, Json] = {
     },
     "LossWeights": {"reasoning": 1.0, "answer": 1.0, "tool_calls": 1.0},
     "Training": {
+        "objective": "sft",
+        "dpo_beta": 0.1,
+        "use_dora": False,
+        "use_rslora": False,
         "method": "qlora",
         "backend": "auto",
         "precision": "auto",

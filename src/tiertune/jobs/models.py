@@ -1,6 +1,6 @@
 """The base model of a tier."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,6 +38,19 @@ class TierJob(Job):
     @property
     def base_model(self) -> "FetchModel":
         return FetchModel(self.project, self.tier_name)
+
+    @property
+    def start_adapter(self) -> Path | None:
+        """The folder of the adapter that this tier goes on training."""
+        return None
+
+    def start_needs(self) -> Sequence[Job]:
+        """The jobs that make the starting model."""
+        return [self.base_model]
+
+    def start_files(self) -> dict[str, Path]:
+        """The starting model's files, under roles fit for a later job's `inputs`."""
+        return self.base_model.model_files()
 
 
 class ModelJob(TierJob):

@@ -16,6 +16,7 @@ from tiertune.files import Json
 from tiertune.jobs.benchmarks import FetchBenchmarks
 from tiertune.jobs.data import Curate
 from tiertune.jobs.models import TRIAL, ModelJob, TierJob
+from tiertune.jobs.scores import Score
 from tiertune.jobs.tokens import Encode
 
 CONTINUES = "continues"
@@ -33,7 +34,7 @@ class Train(ModelJob):
         return Encode(self.project, self.tier_name)
 
     def needs(self) -> Sequence[Job]:
-        return [self.encode, self.base_model]
+        return [self.encode, *self.start_needs(), *Score.needed_by(self)]
 
     def settings(self) -> Json:
         return {"seed": self.project.config.seed} | self.tier.changes(Training)
@@ -43,7 +44,8 @@ class Train(ModelJob):
         # A full fine-tune trains those rows with all the others.
         rows = [UNTRAINED_TOKENS] if self.tier.has_adapter else []
         tokens = self.encode.outputs("encoding.json", "train/", *held_out, *rows)
-        return tokens | self.base_model.model_files()
+        scores = {role: path for job in Score.needed_by(self) for role, path in job.outputs().items()}
+        return tokens | scores | self.start_files()
 
     def checks(self) -> Sequence[Job]:
         return [FetchBenchmarks(self.project)] if self.project.config.evaluation.benchmarks else []
