@@ -7,7 +7,7 @@ import socket
 from tiertune.config import Tier
 from tiertune.config.resources import TIME_LIMIT_SIGNAL
 
-ON_DEVICE = ("train", "predict", "merge", "convert")
+ON_DEVICE = ("score", "train", "predict", "merge", "convert")
 """The stages that run a model. The others get the profile's default resources."""
 
 RESOURCES = (
