@@ -2,13 +2,15 @@
 
 import logging
 import os
+import shutil
 from functools import partial
 from pathlib import Path
 
 from tiertune.chain.pins import read_pin, write_pin
 from tiertune.chain.runner import Work, run
+from tiertune.chain.seals import INHERITED
 from tiertune.errors import UserError, exit_on_user_error
-from tiertune.files import write_json
+from tiertune.files import atomic, write_json
 from tiertune.jobs.models import FetchModel
 
 log = logging.getLogger("tiertune.fetch_model")
@@ -36,15 +38,21 @@ def download(job: FetchModel) -> list[Path]:
 def describe(job: FetchModel, digests: dict[str, str], work: Work) -> None:
     record = {"format_version": 1, "id": job.tier.model, "revision": job.settings().get("revision")}
     write_json(work.out / "model.json", record | {"files": digests})
+    for parent in job.sealed_parents().values():
+        for label, path in parent.records.items():
+            with atomic(work.out / f"{INHERITED}{label}.json") as draft:
+                shutil.copyfile(path, draft)
 
 
 if __name__ == "__main__":
     with exit_on_user_error():
         job = FetchModel.from_command_line()
-        files = list(job.inputs().values()) if job.is_local else download(job)
+        job.inputs()  # A folder that does not fit is refused before any download.
+        files = list(job.model_files().values()) if job.is_local else download(job)
         digests = {path.name: job.project.digests.of(path) for path in files}
         if "config.json" not in digests:
             raise UserError(f"The folder {job.tier.model} has no config.json. Name a transformers model.")
+        job.refuse_other_base(files)
         run(
             job,
             partial(describe, job, digests),

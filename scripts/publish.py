@@ -3,11 +3,25 @@
 from functools import partial
 
 from tiertune.chain.runner import Work, run
+from tiertune.chain.seals import INHERITED
 from tiertune.errors import exit_on_user_error
-from tiertune.files import link_or_copy, read_json, write_json
+from tiertune.files import Json, link_or_copy, read_json, write_json
+from tiertune.jobs.models import starts_without_records
 from tiertune.jobs.training import CONTINUES, Publish
 from tiertune.training.card import model_card
 from tiertune.training.metadata import name_base_model, training_metadata
+
+
+def describe_start(job: Publish) -> Json | None:
+    """None for a tier that starts from a plain base model."""
+    base = job.base_model
+    if not (job.tier.start_from or base.maker or base.outputs(INHERITED)):
+        return None
+    return {
+        "name": job.tier.start_from or job.tier.model,
+        "kind": "adapter" if job.start_adapter else "model",
+        "has_records": not starts_without_records(base.receipt.request),
+    }
 
 
 def publish(job: Publish, work: Work) -> None:
@@ -18,16 +32,17 @@ def publish(job: Publish, work: Work) -> None:
     base = read_json(inputs["fetch_model/model.json"])
     name_base_model(work.out, base)
 
+    corpus, encoding = (read_json(inputs[role]) for role in ("curate/summary.json", "encode/encoding.json"))
     metadata = training_metadata(
         job.project.config,
         job.tier_name,
         base=base,
+        start=describe_start(job),
         run=read_json(inputs["train/run.json"]),
         tokens=read_json(inputs["encode/statistics.json"]),
         continues=job.train.receipt.request.found.get(CONTINUES),
-    )
+    ) | {key: encoding.get(key) for key in ("classes", "vocabulary_size")}
     write_json(work.out / "training_metadata.json", metadata)
-    corpus, encoding = (read_json(inputs[role]) for role in ("curate/summary.json", "encode/encoding.json"))
     card = model_card(metadata, corpus, encoding)
     (work.out / "README.md").write_text(card, encoding="utf-8")
 

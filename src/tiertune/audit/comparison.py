@@ -8,10 +8,12 @@ from typing import Any
 from tiertune.audit.lineage import Lineage, outside_inputs
 from tiertune.audit.results_folder import ResultsFolder, shown
 from tiertune.chain.differences import differences
+from tiertune.config import Tier
 from tiertune.config.unkeyed import UNKEYED
 from tiertune.files import Json, sha256_file
 from tiertune.jobs.data import Curate
-from tiertune.jobs.models import FetchModel
+from tiertune.jobs.models import START, FetchModel
+from tiertune.jobs.scores import Score
 from tiertune.jobs.tokens import Encode
 from tiertune.jobs.training import Train
 from tiertune.records import Origin, read_origins
@@ -33,16 +35,18 @@ def _facts(build: Lineage, tier: str) -> dict[str, Json]:
     model = build.of(FetchModel.stage).request
     stretches = [stretch for statement in build.statements.values() for stretch in statement.stretches]
     templates = build.of(Encode.stage).subjects.items()
+    learnt_from = (START, f"{Score.stage}/")
     return {
         "config": {key: config[key] for key in ("project", "seed", "data")}
         | {"tiers": {tier: config["tiers"][build.tier_name]}, "trial_steps": build.trial_steps},
         "raw_files": {
             place.as_posix(): digest
-            for (role, digest), place in outside_inputs(build.statements.values()).items()
+            for role, digest, place in outside_inputs(build.statements.values())
             if role.startswith("raw/")
         },
         "model": model.settings
         | model.found.get("files", {})
+        | {role: digest for role, digest in train.request.inputs.items() if role.startswith(learnt_from)}
         | {name: digest for name, digest in templates if "chat_template" in name},
         "code": _gathered(
             {key: one[key] for key in ("tiertune", "code_digest", "commit")} for one in stretches
@@ -57,9 +61,8 @@ def _facts(build: Lineage, tier: str) -> dict[str, Json]:
 def _is_only_new(key: str, pair: Json) -> bool:
     """A setting that one release did not have, at the value that stands for how that release behaved."""
     name = key.rpartition(".")[2]
-    return any(
-        list(pair.values()) in ([None, old.get(name)], [old.get(name), None]) for old in UNKEYED.values()
-    )
+    olds = [*UNKEYED.values(), {"distill_top_k": Tier.model_fields["distill_top_k"].default}]
+    return any(list(pair.values()) in ([None, old.get(name)], [old.get(name), None]) for old in olds)
 
 
 def _gathered(stretches: Iterable[Json]) -> Json:
@@ -80,7 +83,9 @@ def _rows(a: Lineage, b: Lineage) -> Json | None:
     """None where the corpora differ and the rows of one are not at hand."""
     before: Mapping[str, Origin] | None = {}
     after: Mapping[str, Origin] | None = {}
-    if a.of(Curate.stage).subjects[_ORIGINS] != b.of(Curate.stage).subjects[_ORIGINS]:
+    if a.of(Curate.stage).subjects[_ORIGINS] != b.of(Curate.stage).subjects[_ORIGINS] or _sources(
+        a
+    ) != _sources(b):
         folders = list(filter(None, map(ResultsFolder.around, (a.folder, b.folder, Path()))))
         before, after = _origins(a, folders), _origins(b, folders)
     if before is None or after is None:
@@ -94,9 +99,13 @@ def _rows(a: Lineage, b: Lineage) -> Json | None:
 
 def _origins(build: Lineage, folders: Iterable[ResultsFolder]) -> dict[str, Origin] | None:
     """A model that was copied out of its project may still have its corpus in the other's store."""
-    corpus = build.of(Curate.stage)
+    corpus, sources = build.of(Curate.stage), _sources(build)
     for results in folders:
         path = results.locate(corpus.request.folder / _ORIGINS)
         if path.is_file() and sha256_file(path) == corpus.subjects[_ORIGINS]:
-            return {row.id: row for row in read_origins(path)}
+            return {row.id: row for row in read_origins(path) if not sources or row.source in sources}
     return None
+
+
+def _sources(build: Lineage) -> list[str] | None:
+    return build.of(Encode.stage).request.settings.get("sources")

@@ -13,6 +13,8 @@ _FATE = {
     "held_out": "held it out",
     "dropped": "dropped it",
     "rejected": "never saw this row",
+    "other_source": "does not use its source",
+    "unknown": "may have learnt from it",
 }
 
 
@@ -33,6 +35,7 @@ def reproduction(report: Json) -> Iterator[str]:
     yield from (f"DIFFERENT  {name}" for name in report["different"])
     yield from (f"superseded  {name}" for name in report["superseded"])
     yield from (f"not replayed: {limit}" for limit in report["not_replayed"] if not report["ok"])
+    yield from (f"taken as it is, not built again: {start}" for start in report["taken_as_given"])
     same, different, superseded = (len(report[kind]) for kind in ("identical", "different", "superseded"))
     verdict, total = "Reproduced" if report["ok"] else "Not reproduced", same + different + superseded
     rest = f"; this version writes {superseded} reports or intermediate files another way" * bool(superseded)
@@ -53,10 +56,11 @@ def sightings(report: Json) -> Iterator[str]:
         yield f'  "{row["excerpt"]}"'
         yield f"  {corpus}: {_STATUS[row['status']]}{reason}"
         for use in row["uses"]:
-            reason = f" ({use['reason']})" if use["fate"] == "dropped" else ""
+            reason = f" ({use['reason']})" if use["reason"] and use["fate"] != "rejected" else ""
             yield f"  {use['tier']} ({use['model'] or 'no model yet'}): {_FATE[use['fate']]}{reason}"
     if not report["records"]:
         yield "No corpus in the store has such a record, kept or rejected."
+    yield from (f"not searched: {gap}" for gap in report["not_searched"])
 
 
 def inventory(report: Json) -> Iterator[str]:

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
+from tiertune.audit.lineage import stored_inheritance
 from tiertune.audit.results_folder import ResultsFolder, shown
 from tiertune.chain.locks import lock
 from tiertune.chain.project import RUN_LOCK
@@ -62,9 +63,17 @@ def _uses(results: ResultsFolder, config: Config) -> Iterator[tuple[Path, str]]:
         if not _is_retired(label, receipt, results, config):
             yield receipt.request.folder, label
             yield from ((Path(statement).parent, label) for statement in receipt.upstream)
+            yield from ((build, label) for build in _inherited_builds(receipt, results))
     for folder in sealed_folders(results.path):
         for path in statement_files(folder):
             yield Statement.read(path).request.folder, shown(folder)
+
+
+def _inherited_builds(receipt: Receipt, results: ResultsFolder) -> Iterator[Path]:
+    """`trace` needs the corpus and the rows of an earlier model that a tier starts from."""
+    with suppress(Damaged):
+        statement = Statement.of_build(results.locate(receipt.request.folder))
+        yield from (one.request.folder for one in stored_inheritance([statement], results).values())
 
 
 def _is_retired(label: str, receipt: Receipt, results: ResultsFolder, config: Config) -> bool:

@@ -1,20 +1,28 @@
 """The statements behind one published build."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from tiertune.audit.results_folder import ResultsFolder, plain, shown
 from tiertune.chain.project import STORE
-from tiertune.chain.seals import is_sealed, read_checksums, sealed_folders, statement_files
+from tiertune.chain.seals import (
+    head_of,
+    inherited_records,
+    is_inherited,
+    is_sealed,
+    read_checksums,
+    sealed_folders,
+    statement_files,
+)
 from tiertune.chain.store import STATEMENT, Damaged, Statement
 from tiertune.errors import UserError
-from tiertune.files import Json
+from tiertune.files import Json, sha256_file
 from tiertune.jobs.export import Merge
 from tiertune.jobs.model_files import ModelFiles
-from tiertune.jobs.models import MODEL, TRIAL, FetchModel
+from tiertune.jobs.models import MODEL, TRIAL, FetchModel, start_of
 from tiertune.jobs.training import Publish
 
 
@@ -22,12 +30,15 @@ from tiertune.jobs.training import Publish
 class Lineage:
     """`head` is the statement of the files in `folder`. It is among `statements`, which go by job label.
 
+    Those include the jobs of the tiers that it was made from in the same run of the workflow. `inherited`
+    holds the statements that came with a folder that one of them started from.
     A statement's own `name` is that of the job which first made the build, and others may have reused it.
     """
 
     folder: Path
-    head: Statement
+    label: str
     statements: dict[str, Statement]
+    inherited: dict[str, Statement]
 
     @classmethod
     def find(cls, path: Path) -> Self:
@@ -51,7 +62,7 @@ class Lineage:
         if not statements or any(listed.get(name) != one.digest for name, one in statements.items()):
             raise Damaged(f"The records in {shown(folder)} are damaged")
         labelled = {paths[name].stem: statement for name, statement in statements.items()}
-        return cls(folder, head_of(statements.values(), listed.items()), labelled)
+        return cls(folder, head_of(labelled, listed.items()), *split_inherited(labelled))
 
     @classmethod
     def stored(cls, build: Path, results: ResultsFolder) -> Self:
@@ -62,17 +73,39 @@ class Lineage:
             for role, place in head.places.items()
             if place.name == STATEMENT
         }
-        return cls(build, head, earlier | {f"{Publish.stage}.{head.name}": head})
+        label = f"{Publish.stage}.{head.name}"
+        return cls(build, label, earlier | {label: head}, stored_inheritance(earlier.values(), results))
+
+    @property
+    def head(self) -> Statement:
+        return self.statements[self.label]
 
     def of(self, stage: str) -> Statement:
-        for statement in self.statements.values():
-            if statement.request.stage == stage:
+        """The statement of the model's own tier, and not that of a parent or a teacher."""
+        for name in (self.label.partition(".")[2], self.tier_name, "all"):
+            if statement := self.statements.get(f"{stage}.{name}"):
                 return statement
         raise Damaged(f"{shown(self.folder)} has no record of {stage}")
 
+    def by_tier(self, stage: str) -> dict[str, Statement]:
+        """A stage's statements for this tier and those that it was made from."""
+        labels = (label for label in self.statements if label.startswith(f"{stage}."))
+        return {label.split(".")[1]: self.statements[label] for label in labels}
+
+    @property
+    def given_starts(self) -> list[str]:
+        """The folders that were started from, and that no job among `statements` made."""
+        return sorted(
+            {
+                start_of(one.request)
+                for one in self.by_tier(FetchModel.stage).values()
+                if "start_from" in one.request.settings or inherited_records(Path(), one.subjects)
+            }
+        )
+
     @property
     def tier_name(self) -> str:
-        return self.of(Publish.stage).name.removesuffix(TRIAL)
+        return self.label.split(".")[1]
 
     @property
     def trial_steps(self) -> int | None:
@@ -85,9 +118,21 @@ class Lineage:
         return self.of(Publish.stage).config
 
 
-def head_of(statements: Iterable[Statement], files: Set[tuple[str, str]]) -> Statement:
-    """The statement that accounts for most of a sealed folder's names and digests."""
-    return max(statements, key=lambda one: (len(one.subjects.items() & files), -len(one.subjects)))
+def split_inherited(statements: Mapping[str, Statement]) -> tuple[dict[str, Statement], dict[str, Statement]]:
+    own = {label: one for label, one in statements.items() if not is_inherited(label)}
+    return own, {label: one for label, one in statements.items() if label not in own}
+
+
+def stored_inheritance(statements: Iterable[Statement], results: ResultsFolder) -> dict[str, Statement]:
+    """The inherited statements that these builds hold."""
+    found = {}
+    for holder in statements:
+        build = results.locate(holder.request.folder)
+        for label, path in inherited_records(build, holder.subjects).items():
+            if not path.is_file() or sha256_file(path) != holder.subjects[path.relative_to(build).as_posix()]:
+                raise Damaged(f"{shown(path)} is missing or was altered")
+            found[label] = Statement.read(path)
+    return found
 
 
 def is_stored(place: Path) -> bool:
@@ -95,17 +140,21 @@ def is_stored(place: Path) -> bool:
     return re.match(rf"{STORE.as_posix()}/\w+/[0-9a-f]{{20}}/", place.as_posix()) is not None
 
 
-def outside_inputs(statements: Iterable[Statement]) -> Mapping[tuple[str, str], Path]:
-    """Where the raw files, model files and other inputs that no build made were, by role and digest.
+def outside_inputs(statements: Collection[Statement]) -> list[tuple[str, str, Path]]:
+    """The role, digest and place of the raw files, model files and other inputs that no build made.
 
     A build that was reused may know the base model under an earlier path, so `fetch_model` has the last word.
     """
-    return {
-        (role, statement.request.inputs[role]): place
-        for statement in sorted(statements, key=lambda one: one.request.stage == FetchModel.stage)
-        for role, place in statement.places.items()
-        if not is_stored(place)
-    }
+    fetched, others = [], {}
+    for statement in statements:
+        for role, place in statement.places.items():
+            if statement.request.stage == FetchModel.stage:
+                fetched.append((role, statement.request.inputs[role], place))
+            else:
+                others[role, statement.request.inputs[role]] = place
+    known = {(role, digest) for role, digest, _ in fetched}
+    inputs = [*((*file, place) for file, place in others.items() if file not in known), *fetched]
+    return [(role, digest, place) for role, digest, place in dict.fromkeys(inputs) if not is_stored(place)]
 
 
 def is_stray(role: str, path: Path, statements: Collection[Statement]) -> bool:

@@ -19,9 +19,13 @@ from tiertune.audit.sealed import check_sealed
 from tiertune.chain.pins import write_pin
 from tiertune.chain.project import RESULTS
 from tiertune.chain.seals import is_sealed
+from tiertune.chain.store import Statement
+from tiertune.config.descent import parents_first
 from tiertune.errors import UserError
 from tiertune.files import Json, sha256_file
+from tiertune.jobs.benchmarks import FetchBenchmarks
 from tiertune.jobs.data import FetchData
+from tiertune.jobs.evaluation import Evaluate, Gate, Predict
 from tiertune.jobs.models import FetchModel
 from tiertune.jobs.tokens import Encode
 from tiertune.jobs.training import Publish, Train
@@ -30,23 +34,28 @@ Workflow = Callable[[Path, Path, Json], None]
 """Builds a target in a folder, with these settings given on the command line."""
 
 _HOLD_TIMES = ("training_metadata.json", "run.json", "timings.jsonl", "checkpoint/")
+_JUDGING = {job.stage for job in (FetchBenchmarks, Predict, Evaluate, Gate)}
 
 
 def reproduce(original: Lineage, scratch: Path, workflow: Workflow) -> Json:
     _refuse_unfit(original)
     if scratch.exists() and (scratch.is_file() or any(scratch.iterdir())):
         raise UserError(f"--scratch: {scratch} is in use. Name a new or an empty folder.")
-    replay, tier = Replay.of(original), original.tier_name
+    results = ResultsFolder.around(original.folder) or ResultsFolder(Path.cwd() / RESULTS)
+    replays, tier = Replay.of_tiers(original, results), original.tier_name
+    tiers = {name: original.config["tiers"][name] | replay.settings for name, replay in replays.items()}
     # The evaluation has no part in a model, and its benchmarks would be fetched before the training.
-    config = original.config | {
-        "evaluation": {},
-        "tiers": {tier: original.config["tiers"][tier] | replay.settings},
-    }
-    project = _lay_out(original, config, plain(scratch))
-    steps = original.trial_steps
+    project = _lay_out(
+        original, original.config | {"evaluation": {}, "tiers": tiers}, results, plain(scratch)
+    )
+    replay, steps = replays[tier], original.trial_steps
     target = RESULTS / tier / ("trial" if steps else "final")
-    with mock.patch.dict(os.environ, replay.variables):
-        workflow(target, project, {"trial_steps": steps} if steps else {})
+    # The memory is given to a whole workflow, so tiers that had different amounts get one each.
+    apart = len({one.memory_bytes for one in replays.values()}) > 1
+    for name in parents_first(tiers) if apart else [tier]:
+        with mock.patch.dict(os.environ, replays[name].variables):
+            wanted = target if name == tier else RESULTS / name / "final"
+            workflow(wanted, project, {"trial_steps": steps} if steps else {})
 
     rebuilt = Lineage.sealed(project / target)
     before, after = _outputs(original), _outputs(rebuilt)
@@ -63,7 +72,12 @@ def reproduce(original: Lineage, scratch: Path, workflow: Workflow) -> Json:
         "different": different,
         "superseded": sorted(superseded),
         "replayed": replay.settings | {"memory_bytes": replay.memory_bytes},
-        "not_replayed": replay.limits,
+        "not_replayed": [
+            limit if name == tier else f"{name}: {limit}"
+            for name in replays
+            for limit in replays[name].limits
+        ],
+        "taken_as_given": original.given_starts,
         "changes": {topic: changes[topic] for topic in changes if topic != "files"},
     }
 
@@ -82,23 +96,22 @@ def _refuse_unfit(original: Lineage) -> None:
         raise UserError(f"{shown(path)} {problem}. `tiertune verify` lists all that is at fault.")
 
 
-def _lay_out(original: Lineage, config: Json, scratch: Path) -> Path:
+def _lay_out(original: Lineage, config: Json, results: ResultsFolder, scratch: Path) -> Path:
     """A project with the recorded config and revisions, and the recorded inputs and no others."""
-    results = ResultsFolder.around(original.folder) or ResultsFolder(Path.cwd() / RESULTS)
-    statements = original.statements.values()
-    inputs = {
-        (role, digest): place
-        for (role, digest), place in outside_inputs(statements).items()
+    statements = _behind_the_weights(original).values()
+    inputs = [
+        (role, digest, place)
+        for role, digest, place in outside_inputs(statements)
         if not is_stray(role, results.locate(place), statements)
-    }
-    for (_, digest), place in inputs.items():
+    ]
+    for _, digest, place in inputs:
         if results.locate(place).is_file() and sha256_file(results.locate(place)) != digest:
             raise UserError(
                 f"{shown(results.locate(place))} has changed since {shown(original.folder)} was made from "
                 f"it. Put back the file whose SHA-256 is {digest}."
             )
 
-    places = {Path(os.path.normpath(place)): role for (role, _), place in inputs.items()}
+    places = {Path(os.path.normpath(place)): role for role, _, place in inputs}
     places |= {Path(os.path.normpath(config["container"])): "image"} if config["container"] else {}
     # Deep enough that a path which starts with `..` stays inside the scratch folder.
     project = scratch.joinpath(*["project"] * max((place.parts.count("..") for place in places), default=0))
@@ -124,17 +137,22 @@ def _pin_revisions(original: Lineage) -> None:
         stage, commit = statement.request.stage, statement.request.settings.get("revision")
         asked: dict[str, Any]
         if commit and stage == FetchModel.stage:
-            asked = config["tiers"][original.tier_name]
+            asked = config["tiers"][label.partition(".")[2]]
             write_pin("models", asked["model"], asked["revision"], commit)
         elif commit and stage == FetchData.stage:
             asked = (config["data"]["sources"] | config["data"]["benchmarks"])[label.partition(".")[2]]
             write_pin("datasets", asked["hub"], asked["revision"], commit)
 
 
+def _behind_the_weights(build: Lineage) -> dict[str, Statement]:
+    """A parent's merged model may have waited for its gates."""
+    return {label: one for label, one in build.statements.items() if one.request.stage not in _JUDGING}
+
+
 def _outputs(build: Lineage) -> dict[str, str]:
     return {
         f"{label}/{name}": digest
-        for label, statement in build.statements.items()
+        for label, statement in _behind_the_weights(build).items()
         for name, digest in statement.subjects.items()
         if not name.startswith(_HOLD_TIMES)
     }
@@ -148,7 +166,8 @@ def _superseded(original: Lineage, rebuilt: Lineage) -> set[str]:
     files, essential = set(), set()
     for build, other in ((original, rebuilt), (rebuilt, original)):
         model = {digest for name, digest in build.head.subjects.items() if name != "README.md"}
-        read = (build.of(stage.stage).request.inputs.values() for stage in (Encode, Train))
+        readers = (one for stage in (Encode, Train) for one in build.by_tier(stage.stage).values())
+        read = (one.request.inputs.values() for one in readers)
         substance = model.union(*read)
         for label, one in build.statements.items():
             if other.statements.get(label, one).request.version != one.request.version:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Self
 
 from tiertune.chain.project import RESULTS, STORE
-from tiertune.chain.store import RECEIPTS, Damaged, Receipt
+from tiertune.chain.store import RECEIPTS, Damaged, Receipt, Statement
+from tiertune.files import sha256_file
 
 _SIGNS_OF_A_PROJECT = ("config.yaml", "Snakefile", ".snakemake")
 
@@ -44,6 +45,13 @@ class ResultsFolder:
         if Path(recorded).is_relative_to(RESULTS):
             return self.path / Path(recorded).relative_to(RESULTS)
         return self.root / recorded
+
+    def checked(self, statement: Statement, name: str) -> Path:
+        """To say from an altered file that a row was never trained on would be worse than to say nothing."""
+        path = self.locate(statement.request.folder / name)
+        if not path.is_file() or sha256_file(path) != statement.subjects.get(name):
+            raise Damaged(f"{shown(path)} is missing or was altered")
+        return path
 
     def published(self, receipt: Receipt) -> list[Path]:
         """What a job put under `results/` for users, which leaves out downloads and signatures."""

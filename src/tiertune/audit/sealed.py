@@ -6,8 +6,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tiertune.audit.findings import Findings
-from tiertune.audit.lineage import head_of, is_stored
-from tiertune.chain.seals import BUNDLE, CHECKSUMS, PROVENANCE, read_checksums, statement_files
+from tiertune.audit.lineage import is_stored
+from tiertune.chain.seals import (
+    BUNDLE,
+    CHECKSUMS,
+    PROVENANCE,
+    head_of,
+    inherited_records,
+    read_checksums,
+    statement_files,
+)
 from tiertune.chain.signing import signed_statements
 from tiertune.chain.store import Damaged, Statement, checksum_line
 
@@ -27,7 +35,7 @@ def check_sealed(folder: Path, key: "SSlibKey | None", findings: Findings) -> di
     records = {name: digest for name, digest in listed.items() if name.startswith(f"{PROVENANCE}/")}
     statements = _check_records(folder, records, findings)
     if len(findings.faults) == faults_before:
-        head = head_of(statements.values(), listed.items() | present.items())
+        head = statements[head_of(statements, listed.items() | present.items())]
         expected, problem = head.subjects | records, "was altered"
         _check_links(folder, statements, findings)
         _check_signatures(folder, statements, key, findings)
@@ -88,6 +96,8 @@ def _check_links(folder: Path, statements: Mapping[str, Statement], findings: Fi
             if inputs[role] not in made:
                 problem = f"names an input, {role}, that does not match the other records"
                 findings.fault(folder / PROVENANCE / f"{label}.json", problem)
+        for inherited, name in inherited_records(Path(), statement.subjects).items():
+            findings.expect(folder / PROVENANCE / f"{inherited}.json", statement.subjects[name.as_posix()])
 
 
 def _check_signatures(

@@ -8,18 +8,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from tiertune.audit.ancestry import Ancestry, trained_ids
 from tiertune.audit.lineage import Lineage
 from tiertune.audit.results_folder import ResultsFolder, shown
 from tiertune.chain.seals import sealed_folders
 from tiertune.chain.store import Damaged, Statement
 from tiertune.errors import UserError
-from tiertune.files import Json, read_jsonl, sha256_file
+from tiertune.files import Json, read_jsonl
 from tiertune.jobs.data import Curate
 from tiertune.jobs.tokens import Encode
 from tiertune.jobs.training import Publish, Train
 from tiertune.records import read_origins
 
-Fate = Literal["trained", "not_reached", "held_out", "dropped", "rejected"]
+Fate = Literal["trained", "not_reached", "held_out", "dropped", "rejected", "other_source", "unknown"]
 
 _SHORTEST_ID = 8
 _EXCERPT = 100
@@ -52,6 +53,13 @@ class Sighting:
 
 
 @dataclass(frozen=True)
+class Trace:
+    records: list[Sighting]
+    not_searched: list[str]
+    """The rows behind a model that are in no store at hand."""
+
+
+@dataclass(frozen=True)
 class _Reader:
     """A tier's tokens of the corpus with this key, and the model that was trained on them, if any."""
 
@@ -60,22 +68,31 @@ class _Reader:
     model: str | None
     encode: Statement
     train: Statement | None
+    ancestry: Ancestry = field(default_factory=Ancestry)
 
 
-def trace(query: str, results: ResultsFolder) -> list[Sighting]:
+def trace(query: str, results: ResultsFolder) -> Trace:
     """Text is found whatever its case and spacing, and an id by its first eight digits or more."""
     if not query.strip():
         raise UserError("Give the id of a record, or a piece of its text.")
-    corpora = [Statement.of_build(build) for build in _builds(results, Curate.stage)]
     readers = list(_readers(results))
+    elsewhere = {
+        one.request.key: (one, place) for reader in readers for one, place in reader.ancestry.corpora
+    }
+    stored = map(Statement.of_build, _builds(results, Curate.stage))
+    corpora = elsewhere | {one.request.key: (one, results) for one in stored}
     sightings = []
-    for corpus in sorted(corpora, key=lambda one: one.finished, reverse=True):
-        found = list(_search(query, corpus, results))
+    for corpus, place in sorted(corpora.values(), key=lambda one: one[0].finished, reverse=True):
+        found = list(_search(query, corpus, place, here=place == results))
         for reader in readers if found else ():
-            if reader.corpus == corpus.request.key:
-                _add_uses(found, reader, results)
+            _add_uses(found, corpus, reader, results)
         sightings += found
-    return sightings
+    gaps = [
+        f"the rows of {start}, which {reader.tier} ({reader.model}) was made from"
+        for reader in readers
+        for start in sorted(reader.ancestry.unknown)
+    ]
+    return Trace(sightings, gaps)
 
 
 def _builds(results: ResultsFolder, stage: str) -> list[Path]:
@@ -97,7 +114,8 @@ def _readers(results: ResultsFolder) -> Iterator[_Reader]:
     for lineage in (*published, *sorted(replaced, key=lambda one: one.head.finished, reverse=True)):
         corpus, encode = lineage.of(Curate.stage).request.key, lineage.of(Encode.stage)
         trained.add((lineage.tier_name, corpus, encode.request.key))
-        yield _Reader(corpus, lineage.tier_name, shown(lineage.folder), encode, lineage.of(Train.stage))
+        train, ancestry = lineage.of(Train.stage), Ancestry.of(lineage, results)
+        yield _Reader(corpus, lineage.tier_name, shown(lineage.folder), encode, train, ancestry)
     for label, receipt in results.receipts().items():
         if receipt.request.stage == Encode.stage:
             earlier = (Statement.of_build(results.locate(path).parent) for path in receipt.upstream)
@@ -108,21 +126,21 @@ def _readers(results: ResultsFolder) -> Iterator[_Reader]:
                 yield _Reader(corpus, tier, None, encode, None)
 
 
-def _search(query: str, corpus: Statement, results: ResultsFolder) -> Iterator[Sighting]:
+def _search(query: str, corpus: Statement, results: ResultsFolder, *, here: bool) -> Iterator[Sighting]:
     needle = _folded(query)
     may_be_id = re.fullmatch(f"[0-9a-f]{{{_SHORTEST_ID},}}", needle)
 
     def matches(name: str) -> Iterator[tuple[Json, str]]:
-        for row in read_jsonl(_checked(corpus, name, results)):
+        for row in read_jsonl(results.checked(corpus, name)):
             text = "\n".join(_strings([row.get(part) for part in ("text", "messages", "tools", "rejected")]))
             if (may_be_id and (row.get("id") or "").startswith(needle)) or needle in _folded(text):
                 yield row, _excerpt(text, needle)
 
     receipt = results.receipts().get(f"{Curate.stage}.all")
-    current = receipt is not None and receipt.request.key == corpus.request.key
+    current = here and receipt is not None and receipt.request.key == corpus.request.key
     folder = shown(results.locate(corpus.request.folder))
     kept = {row["id"]: excerpt for name in ("train.jsonl", "eval.jsonl") for row, excerpt in matches(name)}
-    for origin in read_origins(_checked(corpus, "origins.jsonl", results)) if kept else ():
+    for origin in read_origins(results.checked(corpus, "origins.jsonl")) if kept else ():
         if origin.id in kept:
             where = (origin.id, origin.source, origin.file, origin.line)
             yield Sighting(*where, kept[origin.id], folder, current, origin.split)
@@ -131,33 +149,40 @@ def _search(query: str, corpus: Statement, results: ResultsFolder) -> Iterator[S
         yield Sighting(*where, excerpt, folder, current, "rejected", row["reason"])
 
 
-def _add_uses(sightings: list[Sighting], reader: _Reader, results: ResultsFolder) -> None:
-    dropped = {
-        row["id"]: row["reason"] for row in read_jsonl(_checked(reader.encode, "dropped.jsonl", results))
-    }
-    reached = (
-        set(_checked(reader.train, "trained_ids.txt", results).read_text().split()) if reader.train else set()
-    )
-    for row in sightings:
-        fate: Fate
-        if row.status == "rejected":
-            fate, reason = "rejected", row.reason
-        elif row.id in reached:
-            fate, reason = "trained", None
-        elif row.id in dropped:
-            fate, reason = "dropped", dropped[row.id]
-        else:
-            fate, reason = "held_out" if row.status == "eval" else "not_reached", None
-        if reader.model or fate == "dropped":
+def _add_uses(sightings: list[Sighting], corpus: Statement, reader: _Reader, results: ResultsFolder) -> None:
+    """A row's id is a digest of its content, so an ancestor's rows are known in any corpus."""
+    own = _own_fates(sightings, reader, results) if reader.corpus == corpus.request.key else None
+    ancestry = reader.ancestry
+    for number, row in enumerate(sightings):
+        fate, reason = own[number] if own else (None, None)
+        if fate != "trained" and (through := ancestry.trained_on(row.id)):
+            fate, reason = "trained", f"through {', '.join(through)}"
+        elif fate != "trained" and ancestry.unknown:
+            fate, reason = "unknown", f"the rows of {', '.join(sorted(ancestry.unknown))} are not at hand"
+        if fate and (reader.model or fate == "dropped"):
             row.uses.append(Use(reader.tier, reader.model, fate, reason))
 
 
-def _checked(statement: Statement, name: str, results: ResultsFolder) -> Path:
-    """To say from an altered file that a record was never trained on would be worse than to say nothing."""
-    path = results.locate(statement.request.folder / name)
-    if not path.is_file() or sha256_file(path) != statement.subjects.get(name):
-        raise Damaged(f"{shown(path)} is missing or was altered")
-    return path
+def _own_fates(
+    sightings: list[Sighting], reader: _Reader, results: ResultsFolder
+) -> list[tuple[Fate | None, str | None]]:
+    rows = read_jsonl(results.checked(reader.encode, "dropped.jsonl"))
+    dropped = {row["id"]: row["reason"] for row in rows}
+    reached = trained_ids(reader.train, results) if reader.train else set()
+    sources = reader.encode.request.settings.get("sources")
+
+    def fate(row: Sighting) -> tuple[Fate, str | None]:
+        if row.status == "rejected":
+            return "rejected", row.reason
+        if row.id in reached:
+            return "trained", None
+        if sources and row.source not in sources:
+            return "other_source", None
+        if row.id in dropped:
+            return "dropped", dropped[row.id]
+        return "held_out" if row.status == "eval" else "not_reached", None
+
+    return list(map(fate, sightings))
 
 
 def _strings(value: object) -> Iterator[str]:

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tiertune.audit.findings import Findings
-from tiertune.audit.lineage import is_stray, outside_inputs
+from tiertune.audit.lineage import is_stray, outside_inputs, split_inherited
 from tiertune.audit.results_folder import ResultsFolder, plain, shown
 from tiertune.audit.sealed import check_sealed, contents, signed_digests
 from tiertune.chain.project import RESULTS, STORE
-from tiertune.chain.seals import BUNDLE, is_sealed, sealed_folders
+from tiertune.chain.seals import BUNDLE, PROVENANCE, is_sealed, sealed_folders
 from tiertune.chain.signing import read_public_key
 from tiertune.chain.store import (
     RECEIPTS,
@@ -23,7 +23,7 @@ from tiertune.chain.store import (
     Statement,
 )
 from tiertune.errors import UserError
-from tiertune.jobs.models import FetchModel
+from tiertune.jobs.models import MODEL, START, FetchModel
 
 if TYPE_CHECKING:
     from securesystemslib.signer import SSlibKey
@@ -40,7 +40,8 @@ def verify(path: Path, public_key: Path | None = None) -> Findings:
     project = _Project(results, key, findings) if results and results.store.is_dir() else None
 
     for folder in _sealed_at(path, results):
-        statements = check_sealed(folder, key, findings)
+        statements, inherited = split_inherited(check_sealed(folder, key, findings))
+        _check_inherited(folder, inherited, results, findings)
         if project:
             project.check_lineage(folder, statements)
         else:
@@ -156,6 +157,26 @@ class _Project:
         return self._receipts.get(label)
 
 
+def _check_inherited(
+    published: Path, statements: Mapping[str, Statement], results: ResultsFolder | None, findings: Findings
+) -> None:
+    """What an earlier model was made from belongs to its own day, so its absence is no fault."""
+    for label, statement in statements.items():
+        build = results.locate(statement.request.folder) if results else None
+        if build and findings.digest(build / STATEMENT) == statement.digest:
+            for name, digest in statement.subjects.items():
+                findings.expect(build / name, digest)
+        else:
+            record = published / PROVENANCE / f"{label}.json"
+            findings.skip(
+                record, "the files that it names: they are an earlier model's, and not in this store"
+            )
+    for _, digest, place in outside_inputs(statements.values()):
+        path = results.locate(place) if results else place
+        if not results or findings.digest(path) != digest:
+            findings.skip(path, f"an earlier model's input, with SHA-256 {digest}: it is not here as it was")
+
+
 def _check_outside(
     published: Path,
     statements: Collection[Statement],
@@ -167,11 +188,15 @@ def _check_outside(
 ) -> None:
     """With no results at all, a file that happens to lie at a recorded path is not the project's."""
     settings = json.dumps([statement.request.settings for statement in statements], ensure_ascii=False)
-    for (role, digest), recorded in outside_inputs(statements).items():
-        place = (moved or {}).get(digest, recorded)
+    # A folder's file may have the bytes of one that another tier has from the Hub.
+    named = {
+        one for each in statements if each.request.stage == FetchModel.stage for one in each.places.items()
+    }
+    for role, digest, recorded in outside_inputs(statements):
+        place = recorded if (role, recorded) in named else (moved or {}).get(digest, recorded)
         path = results.locate(place) if results else place
         # Other inputs, such as a file of the installation, can move without any build being made again.
-        essential = required and (role.startswith(("raw/", "model/")) or place.as_posix() in settings)
+        essential = required and (role.startswith(("raw/", MODEL, START)) or place.as_posix() in settings)
         if results and is_stray(role, path, statements) and findings.digest(path) != digest:
             findings.skip(path, "it has changed or gone, but only lay beside the base model")
         elif results and (essential or path.is_file()):

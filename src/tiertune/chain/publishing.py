@@ -4,15 +4,17 @@ import shutil
 from pathlib import Path
 
 from tiertune.chain.job import WHOLE_BUILD, Job
-from tiertune.chain.seals import seal
+from tiertune.chain.seals import inherited_records, seal
 from tiertune.chain.signing import BUNDLE_SUFFIX, key_id, sign
-from tiertune.chain.store import SIGNATURES, STATEMENT
+from tiertune.chain.store import SIGNATURES, STATEMENT, subjects
 from tiertune.files import atomic, files_under
 
 
 def publish(job: Job, build: Path) -> list[Path]:
     """Returns the files written. They are copies, so that editing one cannot harm the store."""
     statements = job.upstream_statements() | {job.label: build / STATEMENT}
+    for earlier in [path.parent for path in statements.values()] if job.published() else ():
+        statements |= inherited_records(earlier, subjects(earlier))
     key, targets = _signing_key(job), job.published()
     written: list[Path] = []
     for name, target in targets.items():

@@ -71,8 +71,8 @@ def trace(
 ) -> None:
     """Say where a record came from, and which models were trained on it."""
     with _whole_records():
-        records = [asdict(row) for row in tracing.trace(text_or_id, _results())]
-    _answer({"records": records}, formatting.sightings, as_json)
+        report = asdict(tracing.trace(text_or_id, _results()))
+    _answer(report, formatting.sightings, as_json)
 
 
 @app.command()

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from tiertune.config.root import Config
+from tiertune.config.starts import resolve_starts
 from tiertune.config.yaml_files import brief, read_yaml, shortened
 from tiertune.errors import UserError
 from tiertune.files import Json
@@ -22,11 +23,20 @@ def load_config(path: Path, overrides: Mapping[str, Any] | None = None) -> Confi
     if not isinstance(given := read_yaml(path), dict):
         raise UserError(f"{path} must hold the keys `data` and `tiers`.")
     try:
-        return Config.model_validate(_merged(given, overrides or {}))
+        return Config.model_validate(_with_starts(_merged(given, overrides or {})))
     except ValidationError as error:
         mistakes = [shortened(_describe(mistake)) for mistake in error.errors()[:_MISTAKES_SHOWN]]
         more = error.error_count() - len(mistakes)
         raise UserError(f"{path}: {' '.join(mistakes)}" + f" And {more} more." * bool(more)) from None
+    except ValueError as error:
+        raise UserError(f"{path}: {shortened(str(error))}") from None
+
+
+def _with_starts(given: Json) -> Json:
+    tiers = given.get("tiers")
+    if not isinstance(tiers, dict) or not all(isinstance(tier, dict) for tier in tiers.values()):
+        return given
+    return given | {"tiers": resolve_starts(tiers)}
 
 
 def _merged(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> Json:

@@ -1,8 +1,9 @@
 """The top level of the config."""
 
 from pathlib import Path
+from typing import Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from tiertune.config.data import Data
 from tiertune.config.evaluation import Evaluation
@@ -36,6 +37,26 @@ class Config(Section):
             if name.lower() in _RESERVED:
                 raise ValueError(f"results/{name} has another use. Give the tier another name.")
         return tiers
+
+    @model_validator(mode="after")
+    def _refuse_unknown_names(self) -> Self:
+        for name, tier in self.tiers.items():
+            for source in tier.sources or ():
+                if source not in self.data.sources:
+                    raise ValueError(
+                        f"tiers.{name}.sources: there is no source '{source}'. "
+                        f"The sources are: {', '.join(self.data.sources)}."
+                    )
+            if tier.sources and all(self.data.sources[source].split == "eval" for source in tier.sources):
+                raise ValueError(f"tiers.{name}.sources: all of them are held out. Add one to train on.")
+            if tier.teacher and tier.teacher not in self.tiers:
+                raise ValueError(
+                    f"tiers.{name}.teacher: there is no tier '{tier.teacher}'. "
+                    f"The tiers are: {', '.join(self.tiers)}."
+                )
+            if tier.teacher and self.tiers[tier.teacher].task != tier.task:
+                raise ValueError(f"tiers.{name}.teacher: {tier.teacher} must have `task: {tier.task}` too.")
+        return self
 
     def tier_name(self, given: str) -> str:
         """The tier that a user means by `1` or `tier1`."""

@@ -107,7 +107,9 @@ class Training(WithObjective):
 class Tier(Training, Tokens):
     """Its own keys name the base model, or change how a run is carried out and not what it computes."""
 
-    model: str = Field(min_length=1, description="A Hub id or a folder.")
+    model: str = Field(
+        min_length=1, description="A Hub id or a folder. With `start_from` it may be left out."
+    )
     revision: str | None = Field(None, description="A branch, tag or commit on the Hub. Null is `main`.")
     trust_remote_code: bool = Field(False, description="Allow the model's own Python code to run.")
     start_from: str | None = Field(

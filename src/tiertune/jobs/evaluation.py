@@ -32,7 +32,7 @@ class EvaluationJob(TierJob):
 
 
 class Baseline(EvaluationJob, ModelJob):
-    """The base model's half of `Predict`.
+    """The starting model's half of `Predict`.
 
     Its key holds nothing of the training, so retrains and tiers with one base share the build. It has no
     rule: `Predict` carries it out, with the weights that it loads anyway.
@@ -47,7 +47,7 @@ class Baseline(EvaluationJob, ModelJob):
 
     def needs(self) -> Sequence[Job]:
         benchmarks = [FetchBenchmarks(self.project)] if self.evaluation.benchmarks else []
-        return [self.encode, self.base_model, *benchmarks]
+        return [self.encode, *self.start_needs(), *benchmarks]
 
     def settings(self) -> Json:
         asked = {"max_scored_rows", "max_generated_rows", "max_new_tokens", "num_beams"}
@@ -59,6 +59,7 @@ class Baseline(EvaluationJob, ModelJob):
             **(label.model_dump(include={"choices", "prefix"}) if label and label.choices else {}),
             # Our own text is not an input, since its path depends on where the package is installed.
             **({"general_text": sha256_file(_GENERAL_TEXT)} if self.general_text == _GENERAL_TEXT else {}),
+            **({"dpo_beta": self.tier.dpo_beta} if self.tier.objective == "dpo" else {}),
             "tokens": self.encode.settings(),
         }
 
@@ -66,7 +67,7 @@ class Baseline(EvaluationJob, ModelJob):
         inputs = (
             Curate(self.project).outputs("eval.jsonl")
             | self.encode.outputs("encoding.json", "tokenizer/", "eval/")
-            | self.base_model.model_files()
+            | self.start_files()
         )
         if path := self.evaluation.general_text:
             if not path.is_file():

@@ -1,22 +1,33 @@
-"""The base model of a tier."""
+"""What a tier starts from: its base model, and any adapter that it goes on training."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tiertune.chain.job import Job
 from tiertune.chain.pins import read_pin
+from tiertune.chain.seals import CHECKSUMS
 from tiertune.chain.store import Request, stored_requests
 from tiertune.config import Tier
+from tiertune.config.descent import TierOutput, expanded
+from tiertune.config.start_folders import ADAPTER_CONFIG, ADAPTER_WEIGHTS, METADATA
 from tiertune.errors import RUN_AGAIN, UserError
-from tiertune.files import Json
+from tiertune.files import Json, read_json
 from tiertune.jobs.model_files import ModelFiles
+from tiertune.jobs.sealed_parents import SealedParent
+
+if TYPE_CHECKING:
+    from tiertune.jobs.training import Publish
 
 TRIAL = ".trial"
 """Ends the name of a job that belongs to a tier's capped trial."""
 
 MODEL = "model/"
 """Starts the role of each of the base model's files."""
+
+START = "start/"
+"""Starts the role of each file of the adapter that a tier goes on training."""
 
 
 class TierJob(Job):
@@ -42,15 +53,59 @@ class TierJob(Job):
     @property
     def start_adapter(self) -> Path | None:
         """The folder of the adapter that this tier goes on training."""
-        return None
+        parent = self._adapter_parent
+        return parent.train.folder / "model" if parent else self.adapter_folder
 
     def start_needs(self) -> Sequence[Job]:
         """The jobs that make the starting model."""
-        return [self.base_model]
+        return [self.base_model, *filter(None, [self._adapter_parent])]
 
     def start_files(self) -> dict[str, Path]:
         """The starting model's files, under roles fit for a later job's `inputs`."""
-        return self.base_model.model_files()
+        return self.base_model.model_files() | _adapter_files(self.start_adapter)
+
+    def start_metadata(self) -> Json:
+        """The `training_metadata.json` of the adapter that this tier goes on training, if it has one."""
+        parent = self._adapter_parent
+        folder = parent.folder if parent else self.adapter_folder
+        return read_json(folder / METADATA) if folder and (folder / METADATA).is_file() else {}
+
+    @property
+    def start_folder(self) -> str | None:
+        """`start_from`, unless a tier of this config makes it."""
+        start, tiers = self.tier.start_from, self.project.config.tiers
+        return None if not start or start in tiers or TierOutput.spelt(start, tiers) else start
+
+    @property
+    def adapter_folder(self) -> Path | None:
+        start = self.start_folder
+        return expanded(start) if start and start != self.tier.model else None
+
+    def publish_of(self, tier_name: str) -> "Publish":
+        from tiertune.jobs.training import Publish
+
+        return Publish(self.project, tier_name)
+
+    @property
+    def _adapter_parent(self) -> "Publish | None":
+        """A parent that is continued as an adapter is the one whose base this tier shares."""
+        parent = self.project.config.tiers.get(start := self.tier.start_from or "")
+        return self.publish_of(start) if parent and parent.model == self.tier.model else None
+
+
+def start_of(fetched: Request) -> str:
+    return str(fetched.settings.get("start_from", fetched.settings["model"]))
+
+
+def starts_without_records(fetched: Request) -> bool:
+    """Whether `fetch_model` was given a folder to start from that tiertune did not publish."""
+    start = fetched.settings.get("start_from")
+    kind = "model" if start == fetched.settings["model"] else "start"
+    return start is not None and f"{kind}_records/{CHECKSUMS}" not in fetched.inputs
+
+
+def _adapter_files(folder: Path | None) -> dict[str, Path]:
+    return {START + name: folder / name for name in (ADAPTER_CONFIG, ADAPTER_WEIGHTS)} if folder else {}
 
 
 class ModelJob(TierJob):
@@ -60,7 +115,7 @@ class ModelJob(TierJob):
     """
 
     def can_do_without(self, role: str) -> bool:
-        return role.startswith(MODEL)
+        return role.startswith((MODEL, START))
 
     def request(self, found: Json | None = None) -> Request:
         wanted = super().request(found)
@@ -88,19 +143,34 @@ class ModelJob(TierJob):
 
 
 class FetchModel(TierJob):
-    """Pin and download a tier's base model. The build is `model.json`; the files stay where they are."""
+    """Pin and download a tier's base model, and take in the records of a folder that it starts from.
+
+    The build is `model.json` and those records. The model's files stay where they are.
+    """
 
     stage = "fetch_model"
     version = 2
     online = True
 
     @property
+    def maker(self) -> Job | None:
+        """The job whose build is the model, where that is another tier's."""
+        from tiertune.jobs.export import Merge
+
+        output = TierOutput.spelt(self.tier.model, self.project.config.tiers)
+        if output is None:
+            return None
+        return Merge(self.project, output.tier) if output.part == "merged" else self.publish_of(output.tier)
+
+    @property
     def is_local(self) -> bool:
-        return Path(self.tier.model).expanduser().is_dir()
+        return self.maker is not None or Path(self.tier.model).expanduser().is_dir()
 
     @property
     def model_folder(self) -> Path:
         """Where the model can be loaded from, offline."""
+        if self.maker:
+            return self.maker.folder
         if self.is_local:
             return Path(self.tier.model).expanduser()
         fetched = list(map(Path, self.receipt.files))
@@ -112,19 +182,48 @@ class FetchModel(TierJob):
     def own_files(self) -> ModelFiles:
         return ModelFiles(self.model_folder, trust_remote_code=self.tier.trust_remote_code)
 
+    def needs(self) -> Sequence[Job]:
+        return [self.maker] if self.maker else []
+
     def settings(self) -> Json:
+        named = {"model": self.tier.model} | ({"start_from": self.start_folder} if self.start_folder else {})
         if self.is_local:
-            return {"model": self.tier.model}
-        return {"model": self.tier.model, "revision": read_pin("models", self.tier.model, self.tier.revision)}
+            return named
+        return named | {"revision": read_pin("models", self.tier.model, self.tier.revision)}
 
     def inputs(self) -> Mapping[str, Path]:
         files = self.model_files() if self.is_local else {}
         for path in files.values():
             if not path.is_file():
                 raise UserError(f"tiers.{self.tier_name}.model: {path} is no file, or is a link to nothing.")
-        return files
+        if files:
+            self.refuse_other_base(list(files.values()))
+        for kind, parent in self.sealed_parents().items():
+            files |= {f"{kind}_records/{path.name}": path for path in parent.files}
+        return files | _adapter_files(self.adapter_folder)
+
+    def sealed_parents(self) -> dict[str, SealedParent]:
+        """The folders that the tier starts from which tiertune published, elsewhere or earlier."""
+        model = self.model_folder if self.is_local and not self.maker else None
+        folders = {"model": model, "start": self.adapter_folder}
+        parents = {
+            kind: SealedParent.read(path, self.project.digests) for kind, path in folders.items() if path
+        }
+        return {kind: parent for kind, parent in parents.items() if parent}
+
+    def refuse_other_base(self, files: Sequence[Path]) -> None:
+        """An adapter of ours records the weights that it was trained on."""
+        parent = self.sealed_parents().get("start")
+        if parent and not parent.was_trained_on(files, self.project.digests):
+            raise UserError(
+                f"tiers.{self.tier_name}.start_from: the adapter in {parent.folder} was trained on another "
+                f"base than {self.tier.model}, whose weights are not those in its records. Set `model` and "
+                "`revision` to that base."
+            )
 
     def all_files(self) -> list[Path]:
+        if self.maker:
+            return sorted(self.maker.outputs().values())
         return sorted(self.model_folder.iterdir() if self.is_local else map(Path, self.receipt.files))
 
     def model_files(self) -> dict[str, Path]:

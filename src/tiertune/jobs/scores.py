@@ -55,6 +55,4 @@ class Score(TierJob):
 
     @property
     def _teacher(self) -> Job:
-        from tiertune.jobs.training import Publish
-
-        return Publish(self.project, self.scorer.name)
+        return self.publish_of(self.scorer.name)

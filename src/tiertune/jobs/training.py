@@ -11,8 +11,10 @@ from tiertune.chain.repair import damage
 from tiertune.chain.store import Request, stored_requests
 from tiertune.config.tier import Training
 from tiertune.config.unkeyed import UNKEYED
+from tiertune.config.yaml_files import brief
+from tiertune.errors import UserError
 from tiertune.examples import UNTRAINED_TOKENS
-from tiertune.files import Json
+from tiertune.files import Json, read_json
 from tiertune.jobs.benchmarks import FetchBenchmarks
 from tiertune.jobs.data import Curate
 from tiertune.jobs.models import TRIAL, ModelJob, TierJob
@@ -40,6 +42,7 @@ class Train(ModelJob):
         return {"seed": self.project.config.seed} | self.tier.changes(Training)
 
     def inputs(self) -> Mapping[str, Path]:
+        self._refuse_other_outputs()
         held_out = ["eval/"] if self.tier.evaluates_while_training else []
         # A full fine-tune trains those rows with all the others.
         rows = [UNTRAINED_TOKENS] if self.tier.has_adapter else []
@@ -76,6 +79,23 @@ class Train(ModelJob):
             return longest.found
         return found | {CONTINUES: {"build": longest.folder.as_posix(), "num_epochs": epochs}}
 
+    def _refuse_other_outputs(self) -> None:
+        """An adapter's head and token rows go by number, and would fit other classes without a word."""
+        start = self.start_metadata()
+        if not start:
+            return
+        encoding, key = read_json(self.encode.folder / "encoding.json"), f"tiers.{self.tier_name}.start_from"
+        if start.get("classes") and start["classes"] != encoding["classes"]:
+            raise UserError(
+                f"{key}: the adapter of {self.tier.start_from} has the classes {brief(start['classes'])}, "
+                f"and this tier's rows have {brief(encoding['classes'])}. Start from its merged model."
+            )
+        if start.get("vocabulary_size") and not encoding.get("vocabulary_size"):
+            raise UserError(
+                f"{key}: the adapter of {self.tier.start_from} has rows for added tokens, and this tier uses "
+                "none of them. Give it the same `chat_template`, or start from the merged model."
+            )
+
     def _any_length(self, request: Request) -> Request:
         settings, found = request.settings | {"num_epochs": None}, request.found | {CONTINUES: None}
         return replace(self.without_strays(request), settings=settings, found=found)
@@ -85,7 +105,7 @@ class Publish(TierJob):
     """Put a trained model together with its tokenizer, model card and audit records."""
 
     stage = "publish"
-    version = 2
+    version = 3
 
     @property
     def train(self) -> Train:

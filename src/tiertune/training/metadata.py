@@ -9,11 +9,18 @@ from tiertune.files import Json, read_json, write_json
 
 
 def training_metadata(
-    config: Config, tier_name: str, *, base: Json, run: Json, tokens: Json, continues: Json | None
+    config: Config,
+    tier_name: str,
+    *,
+    base: Json,
+    start: Json | None,
+    run: Json,
+    tokens: Json,
+    continues: Json | None,
 ) -> Json:
     tier = config.tiers[tier_name]
     # A stored run is reused under any name of its model, and any settings that give its tokens.
-    now = tier.model_dump(mode="json", include={"model", *Tokens.model_fields})
+    now = tier.model_dump(mode="json", include={"model", "start_from", "teacher", *Tokens.model_fields})
     return {
         "format_version": 1,
         "project": config.project,
@@ -21,6 +28,10 @@ def training_metadata(
         "model_revision": base["revision"],
         "tier": tier_name,
         "task": tier.task,
+        "objective": tier.objective,
+        "started_from": start,
+        "teacher": tier.teacher,
+        "sources": [name for name in config.data.sources if name in (tier.sources or [name])],
         "method": tier.method,
         "lora_r": tier.lora_r if tier.has_adapter else None,
         "lora_alpha": tier.lora_alpha if tier.has_adapter else None,
