@@ -66,6 +66,7 @@ class Bench:
     method: str
     cut_at: int | None = None
     """The length in tokens that longer conversations are cut to."""
+    objective: str = "sft"
 
     def with_random_qwen(self, shape: str) -> Self:
         model = self.folder / f"random-{shape}"
@@ -74,7 +75,7 @@ class Bench:
 
     def write_project(self, rows: list[Json], epochs: int) -> None:
         write_jsonl(self.folder / "conversations.jsonl", rows)
-        tier = {"model": str(self.model), "method": self.method, **LORA}
+        tier = {"model": str(self.model), "method": self.method, "objective": self.objective, **LORA}
         tier |= {"overlong": "cut", "max_seq_length": self.cut_at} if self.cut_at else {}
         tier |= {"batch_size": self.per_step // 2, "gradient_accumulation": 2, "num_epochs": epochs}
         data = {"eval_fraction": 0, "sources": {"pubmedqa": {"path": "conversations.jsonl"}}}

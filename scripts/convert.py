@@ -21,7 +21,7 @@ def convert(job: Convert, work: Work) -> None:
     write_gguf(job.merge.folder, path, name=job.title, precision=job.precision, stop_token_ids=stops)
 
     trained = load_tuned(job.base_model.model_folder, job.train.folder / "model", tier, runtime, encoding)
-    reference = Reference(trained, Examples(encoded / "train"), tier.task, runtime)
+    reference = Reference(trained, Examples(encoded / "train"), encoding, runtime)
     del trained
 
     def reload() -> object:

@@ -1,8 +1,8 @@
 """The corpus to one tier's token ids and loss masks."""
 
 import os
+from collections.abc import Iterator
 from functools import partial
-from itertools import chain
 from pathlib import Path
 
 from tiertune.chain.runner import Work, run
@@ -10,23 +10,25 @@ from tiertune.errors import exit_on_user_error
 from tiertune.examples import Examples
 from tiertune.jobs.data import Curate
 from tiertune.jobs.tokens import Encode
-from tiertune.records import Split, read_records
+from tiertune.records import Record, Split, read_records
 
 
 def encode(job: Encode, work: Work) -> None:
+    from tiertune.objectives import objective_for
     from tiertune.tokens.base_model import check_context_length, describe_encoding, load_prompts
     from tiertune.tokens.embeddings import fit_embeddings
     from tiertune.tokens.encoder import Encoder
-    from tiertune.tokens.pairs import find_classes
     from tiertune.tokens.splits import encode_splits
     from tiertune.tokens.summary import log_summary, save_tokenizer, write_summary
 
     tier, model, corpus = job.tier, job.base_model.model_folder, Curate(job.project).folder
     files: dict[Split, Path] = {"train": corpus / "train.jsonl", "eval": corpus / "eval.jsonl"}
 
-    conversations = any(record.messages for record in chain(*map(read_records, files.values())))
-    prompts = load_prompts(model, tier, conversations=conversations)
-    classes = find_classes(chain(*map(read_records, files.values()))) if tier.task == "classification" else []
+    def rows() -> Iterator[Record]:
+        return (row for file in files.values() for row in read_records(file) if tier.reads(row.source))
+
+    prompts = load_prompts(model, tier, conversations=any(row.messages for row in rows()))
+    classes = objective_for(tier).find_classes(rows())
     encoding = describe_encoding(model, prompts, classes)
 
     accounts = encode_splits(files, Encoder(prompts, classes), work.out)

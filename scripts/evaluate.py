@@ -18,14 +18,16 @@ log = logging.getLogger("tiertune.evaluate")
 def evaluate(job: Evaluate, work: Work) -> None:
     config, corpus, trained = job.project.config, Curate(job.project).folder, job.train.folder
 
-    evidence = Evidence(job.predict.folder, corpus, job.evaluation)
+    evidence = Evidence(job.predict.folder, corpus, job.evaluation, job.tier.dpo_beta)
+    sources = read_json(corpus / "summary.json")["sources"]
     report = build_report(
         evidence,
         job.evaluation,
         names={"project": config.project, "tier": job.tier_name, "model": job.tier.model},
-        held_out=read_json(corpus / "summary.json")["eval"],
+        held_out=sum(rows["eval"] for name, rows in sources.items() if job.tier.reads(name)),
         best_step=read_json(trained / "run.json")["best_step"],
         seed=config.seed,
+        started_from=job.tier.start_from,
     )
     write_json(work.out / "report.json", report)
     write_pairs(work.out / "predictions.jsonl", evidence.pairs)

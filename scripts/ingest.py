@@ -16,7 +16,13 @@ def ingest(job: Ingest, work: Work) -> None:
     notes = Notes()
     eval_ids = read_eval_ids(job.eval_id_files().values(), partial(notes.warn_of_file, "eval_ids"))
     reader = SourceReader(
-        job.source, job.config_key, job.files(), work.scratch, notes, benchmark=job.is_benchmark
+        job.source,
+        job.config_key,
+        job.files(),
+        work.scratch,
+        notes,
+        benchmark=job.is_benchmark,
+        label_lists=job.has_label_lists,
     )
 
     def screened(rows: list[Row]) -> list[Row]:

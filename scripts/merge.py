@@ -23,7 +23,7 @@ def merge(job: Merge, work: Work) -> None:
     require_plain_weights(base, tier)
 
     trained = load_tuned(base, job.train.folder / "model", tier, runtime, encoding)
-    reference = Reference(trained, Examples(encoded / "train"), tier.task, runtime)
+    reference = Reference(trained, Examples(encoded / "train"), encoding, runtime)
     write_checkpoint(work.out, merged_tensors(trained, base, tier, dtype))
     copy_files(work.out, job.carried_over(), encoded / "tokenizer")
     update_configs(work.out, trained, encoding, dtype)

@@ -28,7 +28,8 @@ def predict(job: Predict, runtime: Runtime, work: Work) -> None:
     benchmarks = FetchBenchmarks(job.project).folder if settings.benchmarks and writes else None
 
     evaluator = Evaluator(questions, general, benchmarks, settings, prompts, encoding, runtime)
-    models = ModelPair(job.base_model.model_folder, job.train.folder / "model", job.tier, runtime, encoding)
+    base, trained = job.base_model.model_folder, job.train.folder / "model"
+    models = ModelPair(base, trained, job.tier, runtime, encoding, job.start_adapter)
 
     def measure_base(baseline: Work) -> None:
         with models.base() as load:

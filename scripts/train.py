@@ -11,6 +11,7 @@ from tiertune.config import Tier
 from tiertune.errors import exit_on_user_error
 from tiertune.examples import untrained_tokens
 from tiertune.files import Json, read_json
+from tiertune.jobs.scores import Score
 from tiertune.jobs.training import CONTINUES, Train
 from tiertune.training import launch
 from tiertune.training.spec import TrainSpec
@@ -43,6 +44,8 @@ def train(job: Train, tier: Tier, work: Work) -> None:
         scratch=work.scratch,
         out=work.out,
         tracker_logs=RESULTS / "logs" / f"tensorboard.{job.name}",
+        scores=next((score.folder for score in Score.needed_by(job)), None),
+        start_adapter=job.start_adapter,
         continues=continues["build"] if continues else None,
     )
     launch.train(spec, job.log)

@@ -26,14 +26,16 @@ class Example:
     """One sequence to train on. A corpus row gives several where its template rewrites earlier turns.
 
     For chat, `labels` lines up with `input_ids`, unshifted, and its first entry is `IGNORED`. For
-    seq2seq it holds the target's tokens, and for classification the class number. `weights` lines up
-    with `labels`, and is zero exactly where the label is `IGNORED`.
+    seq2seq it holds the target's tokens, and for a classifier what its objective says. `weights` lines
+    up with `labels`, and is zero exactly where the label is `IGNORED`.
     """
 
     id: str
     input_ids: NDArray[np.int32]
     labels: NDArray[np.int32]
     weights: NDArray[np.float32]
+    scores: NDArray[np.float32] | None = None
+    """What a teacher or a reference model gave: a row for each trained token."""
 
     @property
     def trained_tokens(self) -> int:
@@ -53,6 +55,7 @@ class Encoding:
     """Set where the tokenizer has outgrown the model's embeddings, which then grow to this many rows."""
     experts: int | None = None
     """Set for a mixture of experts."""
+    problem_type: Literal["multi_label", "regression"] | None = None
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -95,12 +98,16 @@ def write_examples(folder: Path, examples: Iterable[Example]) -> None:
 class Examples:
     """The examples in a folder, by position. Only their ids and sizes are held in memory."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, scores: Path | None = None) -> None:
+        """`scores` is the score stage's build."""
         self.ids = (folder / "ids.txt").read_text(encoding="utf-8").splitlines()
         sizes = np.fromfile(folder / "sizes.bin", "<i4").reshape(-1, 3).astype(np.int64)
         self.lengths: NDArray[np.int64] = sizes[:, 0]
         self.trained_tokens: NDArray[np.int64] = sizes[:, 2]
-        self._offsets = np.pad(sizes[:, :2].cumsum(axis=0), ((1, 0), (0, 0)))
+        self._offsets = np.pad(sizes.cumsum(axis=0), ((1, 0), (0, 0)))
+        self._scores = None
+        if scores and self.ids:
+            self._scores = _mapped(scores / f"{folder.name}.bin", "<f4").reshape(self._offsets[-1, 2], -1)
         self._input_ids, self._labels, self._weights = (
             _mapped(folder / f"{column}.bin", dtype) for column, dtype in _COLUMNS.items()
         )
@@ -109,12 +116,13 @@ class Examples:
         return len(self.ids)
 
     def __getitem__(self, position: int) -> Example:
-        inputs, labels = map(slice, self._offsets[position], self._offsets[position + 1])
+        inputs, labels, trained = map(slice, self._offsets[position], self._offsets[position + 1])
         return Example(
             self.ids[position],
             np.array(self._input_ids[inputs]),
             np.array(self._labels[labels]),
             np.array(self._weights[labels]),
+            None if self._scores is None else np.array(self._scores[trained]),
         )
 
     def __iter__(self) -> Iterator[Example]:

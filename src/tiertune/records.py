@@ -1,5 +1,6 @@
 """The rows of the corpus, as every stage after curation reads them."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,8 @@ from tiertune.files import Json, read_jsonl
 
 Split = Literal["train", "eval"]
 Role = Literal["system", "user", "assistant", "tool"]
+Label = str | float | list[str]
+"""A classifier's answer: one class, a number, or any number of classes."""
 
 
 class Function(TypedDict):
@@ -58,6 +61,10 @@ class Origin:
     file: str
     line: int
     group: str
+
+
+def label_text(label: Label) -> str:
+    return label if isinstance(label, str) else json.dumps(label, ensure_ascii=False)
 
 
 def read_records(path: Path) -> Iterator[Record]:

@@ -312,7 +312,7 @@ def test_an_image_is_not_dropped_by_templates_or_by_its_form_but_by_ignore_colum
 @pytest.mark.parametrize("source", [{}, {"prompt": "{text}", "response": "{label}"}], ids=str)
 @pytest.mark.parametrize("label", [["wet"], [0, 2], '["wet", "torn"]', "['wet', 'torn']"], ids=str)
 def test_a_list_of_labels_is_refused_by_name(corpora, refused, source, label):
-    assert "multi-label" in refused(corpora.of, [{"text": "Q", "label": label}], source=source)
+    assert "multi_label" in refused(corpora.of, [{"text": "Q", "label": label}], source=source)
 
 
 def test_a_text_template_keeps_rendered_chat_as_text(corpora):

@@ -76,7 +76,7 @@ def test_a_pair_ends_in_its_chosen_answer(case, name, turns, chosen, rejected):
     ("name", "causes"),
     [
         ("picture.jsonl", ["door.jpg", "goat.png"]),
-        ("multi_label.jsonl", ["`label` is a list", "multi-label"]),
+        ("multi_label.jsonl", ["`label` is a list", "multi_label"]),
         ("no_header.csv", ["header", "columns"]),
     ],
 )

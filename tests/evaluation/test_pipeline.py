@@ -19,8 +19,9 @@ from tiertune.examples import Encoding, Examples
 from tiertune.files import read_json
 from tiertune.jobs.evaluation import Compare, Evaluate, Gate, Predict
 from tiertune.modeling import loading
+from tiertune.modeling.criterion import Score
 from tiertune.modeling.device import choose_runtime
-from tiertune.modeling.losses import Score, score
+from tiertune.modeling.losses import score
 
 REPORT = "results/tier1/eval/report.json"
 PAGE = "results/tier1/eval/report.html"

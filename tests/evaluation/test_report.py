@@ -42,7 +42,7 @@ def evidence_in(folder, mark=""):
     write_jsonl(
         folder / "origins.jsonl", (row | origin | {"group": str(at // 2)} for at, row in enumerate(rows))
     )
-    return Evidence(folder, folder, SETTINGS)
+    return Evidence(folder, folder, SETTINGS, 0.1)
 
 
 def report_of(evidence, mark=""):

@@ -41,7 +41,9 @@ class Trained:
             if self.tier.method == "adalora":
                 kind = partial(peft.AdaLoraConfig, total_step=1)
             targets = targets or list(projections(self.model))
-            config = kind(target_modules=targets, task_type="SEQ_CLS" if classes else None)
+            config = kind(
+                target_modules=targets, task_type="SEQ_CLS" if classes else None, use_dora=self.tier.use_dora
+            )
             self.model = peft.get_peft_model(self.model, config).eval()
         for name, parameter in self.model.named_parameters():
             if parameter.requires_grad and ".visual." not in name:
@@ -67,6 +69,8 @@ class Trained:
     ("base", "settings"),
     [
         ("tiny_llama", {"method": "lora"}),
+        ("tiny_llama", {"method": "lora", "use_dora": True}),
+        ("tiny_llama", {"method": "qlora", "use_dora": True, "fast_path": False}),
         ("tiny_llama", {"method": "adalora"}),
         ("tiny_llama", {"method": "full"}),
         ("tiny_llama", {"method": "qlora"}),
@@ -166,7 +170,7 @@ def reference_for(trained, folder):
     ids = IDS[0].numpy()
     labels = np.where(np.arange(len(ids)) < 10, -100, ids)
     write_examples(folder, [Example("a", ids, labels, (labels >= 0).astype("f4"))])
-    return Reference(trained.model, Examples(folder), "chat", trained.runtime)
+    return Reference(trained.model, Examples(folder), trained.encoding, trained.runtime)
 
 
 def test_check_reports_the_divergence_that_torch_computes(tmp_path, tiny_llama):

@@ -1,10 +1,16 @@
 """Runs that a test stops part-way, and what they leave."""
 
+import logging
 import os
 import signal
 import subprocess
+import sys
 import time
 from contextlib import contextmanager, suppress
+
+import pytest
+
+from support.project import CHECKOUT
 
 
 def weights(project):
@@ -46,3 +52,32 @@ def training(project, command, env=None):
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
+
+
+@contextmanager
+def terminated_at(step):
+    """The build within gets a real SIGTERM as it reports `step`, and must end with an error."""
+
+    def watch(record):
+        if f"step {step}/" in record.getMessage():
+            os.kill(os.getpid(), signal.SIGTERM)
+        return True
+
+    logger, handler = logging.getLogger("tiertune.training.run"), signal.getsignal(signal.SIGTERM)
+    logger.addFilter(watch)
+    try:
+        with pytest.raises(SystemExit, match="1"):
+            yield
+    finally:
+        logger.removeFilter(watch)
+        signal.signal(signal.SIGTERM, handler)
+
+
+def on_two_ranks(module):
+    """What the module prints under torchrun."""
+    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    command = [sys.executable, "-m", "torch.distributed.run", *meeting, "--nproc-per-node=2", "-m", module]
+    environment = os.environ | {"PYTHONPATH": f"{CHECKOUT / 'src'}:{CHECKOUT / 'tests'}"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -11,6 +11,7 @@ from tiertune.modeling.device import choose_runtime
 from tiertune.modeling.kernels import linear_attention_layers
 from tiertune.modeling.loading import load_base
 from tiertune.modeling.losses import Loss
+from tiertune.objectives import objective_for
 from tiertune.training import adapters
 from tiertune.training.memory import MemoryPlan
 from tiertune.training.opening_check import check_shortcuts
@@ -32,7 +33,7 @@ def plain_loss(kind, **settings):
         for name, parameter in model.named_parameters():
             if "lora_B" in name:
                 torch.nn.init.normal_(parameter, std=0.01)
-    return Loss(model, encoding, runtime)
+    return Loss(model, encoding, runtime, objective_for(tier))
 
 
 def with_long_memory(loss):
@@ -49,9 +50,11 @@ def strategy_for(loss, workers=2, **settings):
     return Strategy(loss, tier, MemoryPlan(False, 10_000, workers), Ranks())
 
 
-def checked(loss, workers=2, **settings):
+def checked(loss, workers=2, examples=None, **settings):
     """The stepper that a run would take, and its opening check."""
-    return check_shortcuts(strategy_for(loss, workers, **settings), step_examples(loss))
+    return check_shortcuts(
+        strategy_for(loss, workers, **settings), loss.criterion, examples or step_examples(loss)
+    )
 
 
 def step_examples(loss, answer_lengths=ANSWER_LENGTHS):
@@ -81,8 +84,7 @@ def reference(loss, examples, **options):
 
 
 def computed(stepper, examples):
-    score = stepper.gradients(examples)
-    return score.loss_sum / score.trained_tokens, taken_gradients(stepper.loss)
+    return stepper.gradients(examples)["loss"], taken_gradients(stepper.loss)
 
 
 def taken_gradients(loss):

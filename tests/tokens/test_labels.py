@@ -6,12 +6,13 @@ import pytest
 
 from support.chat_families import FAMILIES, assistant, call, encode, family_prompts, trained_texts, user
 from support.project import ProjectFolder
+from tiertune.config.tokens import Tokens
 from tiertune.errors import UserError
 from tiertune.examples import Encoding, Examples
 from tiertune.files import read_jsonl
 from tiertune.jobs.tokens import Encode
+from tiertune.objectives import objective_for
 from tiertune.records import Record
-from tiertune.tokens import pairs
 from tiertune.tokens.viewing import Viewer
 
 
@@ -74,11 +75,13 @@ def test_the_shared_scores_case(tmp_path, shared_cases, tiny_llama):
     scores = [float(row["messages"][-1]["content"]) for row in project.jsonl("results/data/train.jsonl")]
     assert [(0.5, 1, 2.25)[example.labels[0]] for example in Examples(build / "train")] == scores
     warnings = [line for line in (project / "results/logs/encode.tier1.log").open() if "WARNING" in line]
-    assert any("`problem_type: regression` is not supported yet" in line for line in warnings)
+    assert any("set `problem_type: regression`" in line for line in warnings)
 
 
 def classes(*answers):
-    return pairs.find_classes(Record("row", "cases", [user("Q"), assistant(answer)]) for answer in answers)
+    return objective_for(Tokens(task="classification")).find_classes(
+        Record("row", "cases", [user("Q"), assistant(answer)]) for answer in answers
+    )
 
 
 def test_only_equal_decimals_are_one_class_and_whole_numbers_are_no_scores(caplog, monkeypatch):
@@ -90,7 +93,7 @@ def test_only_equal_decimals_are_one_class_and_whole_numbers_are_no_scores(caplo
 
 
 def test_many_scores_and_lists_of_labels_are_refused_by_name():
-    with pytest.raises(UserError, match="`problem_type: regression` is not supported yet"):
+    with pytest.raises(UserError, match="set `problem_type: regression`"):
         classes(*(str(number / 7) for number in range(30)))
     with pytest.raises(UserError, match="a list of labels"):
         classes("torn", '["torn", "wet"]')

@@ -19,14 +19,15 @@ from support.steps import (
     strategy_for,
     with_long_memory,
 )
+from tiertune.config import Tier
 from tiertune.errors import UserError
 from tiertune.examples import IGNORED, Example
 from tiertune.modeling import delta_rule
 from tiertune.modeling.generation import generate
 from tiertune.modeling.kernels import PLAIN, Kernels, fastest_kernels, kernels_in_use, use_kernels
+from tiertune.objectives import objective_for
 from tiertune.training import attention
 from tiertune.training.cpu import fused
-from tiertune.training.opening_check import excerpt
 from tiertune.training.step import enable_checkpointing
 
 # With their prompts: 7, 63, 64, 65, 128 and 201 tokens.
@@ -206,7 +207,9 @@ def test_a_mixture_of_experts_gets_its_routers_loss_however_it_is_batched(name, 
 def test_an_excerpt_is_short_and_keeps_a_trained_token(length, untrained_end):
     tokens = np.arange(length + untrained_end, dtype=np.int32)
     labels = np.where(tokens == length - 1, tokens, IGNORED)
-    cut = excerpt(Example("", tokens, labels, (labels != IGNORED).astype(np.float32)), 100, "chat")
+    cut = objective_for(Tier(model="any")).excerpt(
+        Example("", tokens, labels, (labels != IGNORED).astype(np.float32)), 100
+    )
     assert len(cut.input_ids) == min(length, 100) and cut.input_ids[0] == 0 and cut.labels[-1] == length - 1
 
 

@@ -1,12 +1,9 @@
 """Whole runs on tiny models: their schedule, checkpoints, resumes and records."""
 
-import logging
 import os
 import re
-import signal
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import pytest
 import torch
@@ -14,6 +11,7 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from support.project import CHECKOUT, ProjectFolder, staging_rows
+from support.runs import terminated_at
 from tiertune.config import Tier
 from tiertune.jobs.tokens import Encode
 from tiertune.jobs.training import Publish, Train
@@ -38,30 +36,12 @@ def metrics(project, key):
     return [row[key] for row in project.jsonl(f"{FINAL}/metrics.jsonl") if key in row]
 
 
-@contextmanager
-def terminated_at(step):
-    """The build within gets a real SIGTERM as it reports `step`, and must end with an error."""
-
-    def watch(record):
-        if f"step {step}/" in record.getMessage():
-            os.kill(os.getpid(), signal.SIGTERM)
-        return True
-
-    logger, handler = logging.getLogger("tiertune.training.run"), signal.getsignal(signal.SIGTERM)
-    logger.addFilter(watch)
-    try:
-        with pytest.raises(SystemExit, match="1"):
-            yield
-    finally:
-        logger.removeFilter(watch)
-        signal.signal(signal.SIGTERM, handler)
-
-
 @pytest.mark.parametrize(
     "settings",
     [
         {"optimizer": "adamw_8bit", "lora_r": 64},
         {"lora_dropout": 0.2, "scheduler": "linear"},
+        {"use_dora": True, "use_rslora": True, "loraplus_lr_ratio": 4, "scheduler": "polynomial"},
         {"method": "adalora"},
         {"method": "lisa", "lisa_layers": 1, "lisa_interval_steps": 2},
         {"method": "full", "optimizer": "adafactor", "keep_best": True},
@@ -115,7 +95,7 @@ def test_the_opening_check_is_on_record_and_changes_no_byte(tmp_path, tiny_qwen,
     assert 0 < check["gradient_error"] < check["tolerance"]
     assert metadata(checked)["strategies"][0]["batching"] == "packed examples"
     monkeypatch.setattr(
-        fit, "check_shortcuts", lambda way, _: (way.stepper(way.shortcuts), OpeningCheck(0, 0, {}))
+        fit, "check_shortcuts", lambda way, *_: (way.stepper(way.shortcuts), OpeningCheck(0, 0, {}))
     )
     unchecked.build(Publish)
     assert weights(checked).read_bytes() == weights(unchecked).read_bytes()

@@ -1,16 +1,17 @@
 """Every way of computing a step gives the loss and gradients that transformers alone gives."""
 
-import os
-import subprocess
-import sys
+import copy
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, Gemma2Config, Gemma2ForCausalLM
+from datasets import Dataset
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Gemma2Config, Gemma2ForCausalLM
+from trl import SFTConfig, SFTTrainer
 
-from support.project import CHECKOUT
+from support.models import tiny_model
+from support.runs import on_two_ranks
 from support.steps import (
     assert_same_step,
     checked,
@@ -51,20 +52,7 @@ def test_a_step_does_not_depend_on_its_micro_batches(kind, how):
 
 
 def test_two_ranks_compute_the_step_that_one_does():
-    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    command = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        *meeting,
-        "--nproc-per-node=2",
-        "-m",
-        "support.steps",
-    ]
-    environment = os.environ | {"PYTHONPATH": f"{CHECKOUT / 'src'}:{CHECKOUT / 'tests'}"}
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert done.stdout.count("agrees on") == 6
+    assert on_two_ranks("support.steps").count("agrees on") == 6
 
 
 @pytest.mark.parametrize("kind", CAUSAL)
@@ -87,6 +75,31 @@ def test_the_chunked_head_gives_a_full_fine_tune_its_gradients(kind, monkeypatch
     examples = step_examples(loss)
     expected = reference(loss, examples)
     assert_same_step(computed(Stepper(loss.with_fused_head(), token_budget=450), examples), expected)
+    assert_same_step(computed(chosen(loss), examples), expected)
+
+
+@pytest.mark.parametrize("setting", ["use_dora", "use_rslora"])
+def test_other_kinds_of_lora_keep_their_step_on_the_tuned_path(setting):
+    loss = plain_loss("llama", method="qlora", **{setting: True})
+    assert getattr(loss.model.peft_config["default"], setting)
+    examples = step_examples(loss)
+    expected = reference(loss, examples)
+    assert_same_step(computed(chosen(loss), examples), expected)
+
+
+def test_the_step_is_that_of_trls_trainer(tmp_path):
+    loss = plain_loss("llama")
+    examples = step_examples(loss)
+    rows = [{"input_ids": each.input_ids.tolist(), "labels": each.labels.tolist()} for each in examples]
+    trainer = SFTTrainer(
+        copy.deepcopy(loss.model),
+        SFTConfig(tmp_path, use_cpu=True, bf16=False, gradient_checkpointing=False, report_to="none"),
+        train_dataset=Dataset.from_list(rows),
+        processing_class=AutoTokenizer.from_pretrained(tiny_model("llama")),
+    )
+    total = trainer.compute_loss(trainer.model.train(), trainer.data_collator(list(trainer.train_dataset)))
+    total.backward()
+    expected = total.item(), taken_gradients(replace(loss, model=trainer.model))
     assert_same_step(computed(chosen(loss), examples), expected)
 
 

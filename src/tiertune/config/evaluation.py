@@ -11,9 +11,12 @@ from tiertune.config.section import Section
 
 FRACTIONS = (
     *("token_accuracy", "accuracy", "macro_f1", "exact_match", "rouge_l", "chrf"),
-    *("stop_rate", "loop_rate", "memorisation"),
+    *("stop_rate", "loop_rate", "memorisation", "micro_f1", "preference_accuracy", "ranking_accuracy"),
 )
-METRICS = ("loss", "perplexity", "length_difference", "general_loss", *FRACTIONS)
+METRICS = (
+    *("loss", "perplexity", "length_difference", "general_loss"),
+    *("preference_margin", "answer_length", "mae", "rmse", "r2", *FRACTIONS),
+)
 
 
 class Label(Section):

@@ -9,8 +9,16 @@ from tiertune.config.resources import Resources
 from tiertune.config.section import Name
 from tiertune.config.tokens import Tokens
 
-Optimizer = Literal["adamw", "adamw_8bit", "paged_adamw_8bit", "adafactor", "sgd"]
-Scheduler = Literal["cosine", "linear", "constant", "inverse_sqrt"]
+Optimizer = Literal[
+    "adamw", "adafactor", "sgd", "adagrad", "rmsprop",
+    "adamw_8bit", "rmsprop_bnb_8bit", "lion_32bit", "lion_8bit", "ademamix", "ademamix_8bit",
+    "paged_adamw_32bit", "paged_adamw_8bit", "paged_lion_32bit", "paged_lion_8bit",
+    "paged_ademamix_32bit", "paged_ademamix_8bit",
+]  # fmt: skip
+Scheduler = Literal[
+    "cosine", "linear", "constant", "inverse_sqrt", "polynomial", "cosine_with_restarts",
+    "cosine_with_min_lr", "cosine_warmup_with_min_lr", "warmup_stable_decay",
+]  # fmt: skip
 
 
 class Training(WithObjective):
@@ -50,8 +58,11 @@ class Training(WithObjective):
     learning_rate: float = Field(2e-4, ge=0, description="The peak of the schedule.")
     num_epochs: int = Field(3, ge=1, description="Passes over the training examples.")
     max_steps: int | None = Field(None, ge=1, description="A cap on the steps. The schedule ends at the cap.")
-    optimizer: Optimizer = Field("adamw", description="The 8-bit ones come from bitsandbytes.")
+    optimizer: Optimizer = Field("adamw", description="Named as in transformers. The paged ones need a GPU.")
     scheduler: Scheduler = Field("cosine", description="The learning rate's course after warm-up.")
+    scheduler_options: dict[str, int | float | str] = Field(
+        {}, description="Arguments of transformers' schedule, such as `min_lr_rate` or `num_decay_steps`."
+    )
     warmup_fraction: float = Field(
         0.03, ge=0, lt=1, description="Warm-up, as a share of the real step count."
     )
@@ -143,6 +154,17 @@ class Tier(Training, Tokens):
             raise ValueError("`batching: packed` needs `task: chat`, `fast_path: true` and `sharding: ddp`.")
         if (SCORED_BY[self.objective] == "teacher") != (self.teacher is not None):
             raise ValueError("`teacher` and `objective: distill` go together. Set both, or neither.")
+        if (self.use_dora or self.use_rslora or self.loraplus_lr_ratio) and self.method not in (
+            "qlora",
+            "lora",
+        ):
+            raise ValueError(
+                "`use_dora`, `use_rslora` and `loraplus_lr_ratio` need `method: qlora` or `lora`."
+            )
+        if self.scheduler_options and self.scheduler == "constant":
+            raise ValueError("`scheduler: constant` takes no `scheduler_options`.")
+        if self.use_dora and self.backend == "unsloth":
+            raise ValueError("Unsloth's kernels leave DoRA out. Set `backend: transformers`.")
         if self.continue_finished and self.method == "adalora":
             raise ValueError("AdaLoRA has spent its rank budget when it ends. Remove `continue_finished`.")
         if self.adalora_initial_r is not None and self.adalora_initial_r < self.lora_r:

@@ -65,6 +65,9 @@ class Tokens(WithObjective):
         description="Multiplies the loss on each part of an answer. 0 leaves the part untrained.",
     )
 
+    def reads(self, source: str) -> bool:
+        return self.sources is None or source in self.sources
+
     @property
     def chat_template_file(self) -> Path | None:
         if self.chat_template is None or self.chat_template in BUILT_IN_TEMPLATES:

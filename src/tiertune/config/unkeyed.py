@@ -31,6 +31,7 @@ UNKEYED: dict[str, Json] = {
         "dpo_beta": 0.1,
         "use_dora": False,
         "use_rslora": False,
+        "scheduler_options": {},
         "method": "qlora",
         "backend": "auto",
         "precision": "auto",

@@ -53,10 +53,11 @@ class SourceReader:
         notes: Notes,
         *,
         benchmark: bool,
+        label_lists: bool = False,
     ) -> None:
         self._source, self._config_key, self._notes, self._benchmark = source, config_key, notes, benchmark
         self._files, self._scratch = files, scratch
-        self._shaper = Shaper(source, notes, self._read_again, benchmark=benchmark)
+        self._shaper = Shaper(source, notes, self._read_again, benchmark=benchmark, label_lists=label_lists)
         self._ids_met: set[str] = set()
 
     def batches(self, eval_ids: Collection[str]) -> Iterator[list[Row]]:

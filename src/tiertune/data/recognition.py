@@ -1,6 +1,5 @@
 """A row's content by the names of its fields, for a source that has no templates."""
 
-import re
 from collections import Counter
 from collections.abc import Collection
 from typing import Any
@@ -9,6 +8,7 @@ from tiertune.data import preferences
 from tiertune.data.choices import ANSWER_KEYS, Answers, Options, find_options, option_fields
 from tiertune.data.conversations import conversation, tool_definitions
 from tiertune.data.fields import as_lines, as_text, first_of, is_blank, structure
+from tiertune.data.label_lists import label_set
 from tiertune.data.reasons import Reason, Rejected
 from tiertune.data.rendered import is_rendered, rendered_turns
 from tiertune.data.turns import answer_turn, as_turns, paragraphs, read_turns, role_of, user_turn
@@ -36,7 +36,7 @@ _REASONING = ("reasoning", "reasoningcontent", "complexcot")
 _PASSAGES = ("passage", "passages", "contexts")
 _PASSAGES_IF_PROSE = ("article", "paragraph", "story", "document", "documents", "background", "vignette")
 _MAY_BE_PASSAGES = frozenset((*_PASSAGES, *_PASSAGES_IF_PROSE, "text"))
-_LIST_OF_LABELS = re.compile(r"""\s*\[\s*(?:["'\d\]]|-\d)""")
+
 _SHINGLE_WORDS = 5
 
 
@@ -63,16 +63,14 @@ def what_is_missing(names: Collection[str]) -> str:
     return "No column has a name that is known for prompts or texts."
 
 
-def refuse_label_list(value: Any, name: str) -> None:
-    if isinstance(value, list) or (isinstance(value, str) and _LIST_OF_LABELS.match(value)):
-        raise Rejected(Reason.LABEL_LIST, f"`{name}` is a list, and multi-label training is not supported")
-
-
 class Recogniser:
     """A benchmark needs no answers, so there a prompt alone is a text."""
 
-    def __init__(self, answers: Answers, changes: Counter[str], *, benchmark: bool) -> None:
+    def __init__(
+        self, answers: Answers, changes: Counter[str], *, benchmark: bool, label_lists: bool
+    ) -> None:
         self._answers, self._changes, self._benchmark = answers, changes, benchmark
+        self._label_lists = label_lists
 
     def content(self, row: Fields) -> Json:
         # A table of mixed shapes has every column in every row, so the filled ones decide first.
@@ -85,7 +83,7 @@ class Recogniser:
             if chosen := preferences.chosen_field(row, row.keys if "rejected" in filled else names):
                 return self._preferred(row, chosen, chat or first_of(_ALL_PROMPTS, names))
             if chat:
-                return self._chat(row, _answered(row, _chat_turns(row, chat)))
+                return self._chat(row, _answered(row, _chat_turns(row, chat), self._label_lists))
             if pair := _pair(names):
                 return self._chat(row, self._exchange(row, *pair))
             is_alone = not first_of(_NEVER_PLAIN_TEXT, filled) and not first_of(_ANSWERS_TO["text"], row.keys)
@@ -109,7 +107,7 @@ class Recogniser:
             options = None
         asked, value = _asked(row, prompt, options), row.peek(answer)
         spelt_out = self._answers.spelt_out(value, options) if options and not as_turns(value) else None
-        return asked + _reply(row, answer, spelt_out)
+        return asked + _reply(row, answer, self._label_lists, spelt_out)
 
     def _preferred(self, row: Fields, chosen: str, prompt: str | None) -> Json:
         better = preferences.side(row, chosen)
@@ -165,22 +163,22 @@ def _chat_turns(row: Fields, name: str) -> list[Message]:
     return read_turns(structure(row.take(name)), row, name)
 
 
-def _answered(row: Fields, turns: list[Message]) -> list[Message]:
+def _answered(row: Fields, turns: list[Message], label_lists: bool) -> list[Message]:
     """A chat that ends in a question may have its answer beside it, and one with no answer its label."""
     if not turns or turns[-1]["role"] != "user":
         return turns
     name = row.first(_ANSWERS)
     if not name and all(turn["role"] != "assistant" for turn in turns):
         name = first_of((*_ANSWERS, "label"), row.keys)
-    return turns + _reply(row, name) if name else turns
+    return turns + _reply(row, name, label_lists) if name else turns
 
 
-def _reply(row: Fields, name: str, text: str | None = None) -> list[Message]:
+def _reply(row: Fields, name: str, label_lists: bool, text: str | None = None) -> list[Message]:
     value = row.take(name)
     if turns := as_turns(value):
         return read_turns(turns, row, name)
     if text is None and name in LABELS:
-        refuse_label_list(value, name)
+        text = label_set(value, name, wanted=label_lists)
     thoughts = [as_text(row.take(reasoning))] if (reasoning := row.first(_REASONING)) else []
     return [answer_turn(text or as_text(value), *thoughts)]
 

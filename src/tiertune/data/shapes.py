@@ -8,10 +8,11 @@ from tiertune.config.data import Source
 from tiertune.data.choices import Answers, option_fields
 from tiertune.data.conversations import conversation
 from tiertune.data.fields import MISSING, is_blank, look_up, plain_name
+from tiertune.data.label_lists import label_set
 from tiertune.data.media import KINDS, refuse_media_fields
 from tiertune.data.notes import MAX_UNUSED, Notes
 from tiertune.data.reasons import Reason, Rejected
-from tiertune.data.recognition import LABELS, Recogniser, is_recognised, refuse_label_list
+from tiertune.data.recognition import LABELS, Recogniser, is_recognised
 from tiertune.data.templates import Template, field_path
 from tiertune.data.turns import answer_turn, as_turns, user_turn
 from tiertune.data.usage import Fields, is_listed
@@ -28,9 +29,15 @@ class Shaper:
     """
 
     def __init__(
-        self, source: Source, notes: Notes, all_rows: Callable[[], Iterable[Json]], *, benchmark: bool
+        self,
+        source: Source,
+        notes: Notes,
+        all_rows: Callable[[], Iterable[Json]],
+        *,
+        benchmark: bool,
+        label_lists: bool,
     ) -> None:
-        self._notes, self._benchmark = notes, benchmark
+        self._notes, self._benchmark, self._label_lists = notes, benchmark, label_lists
         given = source.model_dump(
             include={"prompt", "response", "reasoning", "text", "system"}, exclude_none=True
         )
@@ -48,7 +55,7 @@ class Shaper:
 
         self._verdicts = Verdicts(rows)
         self._recogniser = Recogniser(
-            Answers(rows, notes.warnings.append), notes.changes, benchmark=benchmark
+            Answers(rows, notes.warnings.append), notes.changes, benchmark=benchmark, label_lists=label_lists
         )
 
     def fits(self, columns: Collection[str]) -> bool:
@@ -108,10 +115,16 @@ class Shaper:
             if is_blank(text := self._render("text", given, row)):
                 raise Rejected(Reason.EMPTY_TEXT)
             return {"text": text}
+        labels = None
         if field := self._templates["response"].lone_field:
-            _refuse_as_answer(look_up(given, field), field)
-        prompt, *answer = (self._render(key, given, row) for key in ("prompt", "response", "reasoning"))
-        return {"messages": conversation([user_turn(prompt), answer_turn(*answer)], self._notes.changes)}
+            _refuse_turns(value := look_up(given, field), field)
+            if self._label_lists or plain_name(field) in LABELS:
+                labels = label_set(value, field, wanted=self._label_lists)
+        prompt, answer, reasoning = (
+            self._render(key, given, row) for key in ("prompt", "response", "reasoning")
+        )
+        turns = [user_turn(prompt), answer_turn(labels or answer, reasoning)]
+        return {"messages": conversation(turns, self._notes.changes)}
 
 
 def absent_fields(row: Json, fields: Iterable[str]) -> list[str]:
@@ -123,9 +136,7 @@ def _may_change_meaning(path: str) -> bool:
     return plain_name(path) in VERDICT_COLUMNS or bool(KINDS.search(plain_name(path)))
 
 
-def _refuse_as_answer(value: Any, field: str) -> None:
-    if plain_name(field) in LABELS:
-        refuse_label_list(value, field)
+def _refuse_turns(value: Any, field: str) -> None:
     if as_turns(value):
         raise Rejected(
             Reason.MALFORMED_CHAT,

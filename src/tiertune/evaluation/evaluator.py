@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -18,11 +19,14 @@ from tiertune.evaluation.outcomes import Measurements, Outcome
 from tiertune.evaluation.questions import Question, positions_by_row, seeded_order
 from tiertune.examples import Encoding, Example, Examples
 from tiertune.modeling.architecture import Model
+from tiertune.modeling.criterion import Score
 from tiertune.modeling.device import Runtime
 from tiertune.modeling.generation import generate
 from tiertune.modeling.kernels import kernels_in_use
-from tiertune.modeling.losses import Score, score
+from tiertune.modeling.losses import score
 from tiertune.modeling.prompts import Prompts
+from tiertune.objectives import objective_for
+from tiertune.objectives.classification import Classification
 
 log = logging.getLogger(__name__)
 
@@ -69,10 +73,12 @@ class Evaluator:
         self, load: Callable[[], Model], examples: Examples, ids: Iterable[str], seed: int
     ) -> dict[str, bool]:
         """For a seeded sample of those rows that are long enough, whether the model knows each by heart."""
-        last = {row: positions[-1] for row, positions in positions_by_row(examples).items()}
+        # Of a pair, that is the chosen answer.
+        size = objective_for(self.prompts.settings).group_size
+        last = {row: positions[-size] for row, positions in positions_by_row(examples).items()}
         long_enough = (row for row in ids if examples.trained_tokens[last[row]] >= MIN_ANSWER_TOKENS)
         rows = seeded_order(long_enough, seed)[:_RECITATION_ROWS]
-        if not rows:
+        if not rows or self.encoding.classes:
             return {}
         reader = Reader(load(), self.encoding, self.runtime)
         recited = reader.each(reader.recites, (examples[last[row]] for row in rows), examples.lengths.max())
@@ -80,17 +86,33 @@ class Evaluator:
 
     def _score_rows(self, model: Model) -> dict[str, Outcome]:
         """An example that also yields a label is scored in the pass that does, and in no other."""
-        classifies = self.encoding.task == "classification"
-        labelled = [question for question in self.questions if classifies or question.direct_prompt]
-        ids = {question.id for question in labelled}
+        objective = objective_for(self.prompts.settings, self.encoding.classes)
+        if isinstance(objective, Classification):
+            return self._classified(model, objective)
+        labelled = [question for question in self.questions if question.direct_prompt]
         others = [
             example
             for question in self.questions
-            for example in (question.examples[:-1] if question.id in ids else question.examples)
+            for example in (question.examples[:-1] if question.direct_prompt else question.examples)
         ]
         chosen = list(self._labels(model, labelled))
         outcomes = _outcomes([*self._scores(model, others), *((row, found) for row, found, _ in chosen)])
-        return outcomes | {row: replace(outcomes[row], label=label) for row, _, label in chosen}
+        for row, _, label in chosen:
+            outcomes[row] = replace(outcomes[row], label=label)
+        for row, found in self._scores(model, [each.rejected for each in self.questions if each.rejected]):
+            outcomes[row] = replace(outcomes[row], rejected_loss_sum=found.loss_sum)
+        return outcomes
+
+    def _classified(self, model: Model, objective: Classification) -> dict[str, Outcome]:
+        reader, outcomes = Reader(model, self.encoding, self.runtime), {}
+        examples = [question.examples[-1] for question in self.questions]
+        advance = _progress("rows scored and labelled", len(examples))
+        longest = max((len(example.input_ids) for example in examples), default=0)
+        found = reader.each(partial(reader.classify, objective), examples, longest)
+        for example, (scored, label) in zip(examples, found, strict=True):
+            outcomes[example.id] = Outcome(**asdict(scored), label=label)
+            advance(1)
+        return outcomes
 
     def _scores(self, model: Model, examples: Sequence[Example]) -> Iterator[tuple[str, Score]]:
         examples = sorted(examples, key=lambda example: len(example.input_ids))
@@ -107,13 +129,11 @@ class Evaluator:
             self.settings.label,
             self.prompts.text,
         )
-        names = self.encoding.classes or (label and label.choices) or []
+        names = (label and label.choices) or []
         choices = [text.ids(text.escape(label.prefix + name)) for name in names] if label else []
 
         def read(question: Question) -> tuple[Score, int]:
-            if question.direct_prompt is None:
-                return reader.classify(question.examples[-1])
-            return reader.choose(question.examples[-1], question.direct_prompt, choices)
+            return reader.choose(question.examples[-1], question.direct_prompt or [], choices)
 
         advance = _progress("rows scored and labelled", len(questions))
         longest = max((len(question.examples[-1].input_ids) for question in questions), default=0)

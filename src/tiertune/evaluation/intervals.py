@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 Array = NDArray[np.float64]
-Verdict = Literal["better", "worse", "no difference", "too few rows to tell"]
+Verdict = Literal["better", "worse", "higher", "lower", "no difference", "too few rows to tell"]
 
 RESAMPLES = 2000
 MIN_GROUPS = 6
@@ -39,7 +39,7 @@ def paired_difference(
     groups: Sequence[str],
     value: Callable[[Array], Array],
     *,
-    higher_is_better: bool,
+    higher_is_better: bool | None,
     seed: int,
 ) -> Difference:
     """Compare two models on the same rows, by a bootstrap that draws whole groups.
@@ -61,7 +61,9 @@ def paired_difference(
     elif len(names) >= MIN_GROUPS:
         low, high = _resample(totals, value, seed)
         if moved >= MIN_GROUPS and (low > 0 or high < 0):
-            verdict = "better" if (low > 0) == higher_is_better else "worse"
+            verdict = "higher" if low > 0 else "lower"
+            if higher_is_better is not None:
+                verdict = "better" if (low > 0) == higher_is_better else "worse"
     return Difference(before, after, after - before, low, high, verdict, len(groups), len(names))
 
 

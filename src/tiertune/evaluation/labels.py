@@ -34,7 +34,7 @@ def with_labels(pairs: Sequence[Pair], task: Label) -> list[Pair]:
         return spellings.setdefault(label.strip().casefold(), label.strip()) if label else None
 
     def answered(outcome: Outcome) -> Outcome:
-        label = outcome.label if task.choices else find_label(task.pattern, outcome.answer)
+        label = str(outcome.label or "") if task.choices else find_label(task.pattern, outcome.answer)
         return replace(outcome, label=spelt(label))
 
     truths = [spelt(find_label(task.pattern, pair.reference)) for pair in pairs]
@@ -45,15 +45,15 @@ def with_labels(pairs: Sequence[Pair], task: Label) -> list[Pair]:
 
 
 def is_labelled(pair: Pair) -> bool:
-    """Whether the row has a true label and the models were asked for one. An answer without is wrong."""
-    return pair.label is not None and (pair.tuned.label is not None or pair.tuned.answer is not None)
+    """Whether the row has one true label and the models were asked for one. An answer without is wrong."""
+    return isinstance(pair.label, str) and (pair.tuned.label is not None or pair.tuned.answer is not None)
 
 
-def score_labels(truths: Sequence[str], given: Sequence[str | None]) -> LabelScores:
+def score_labels(truths: Sequence[str], given: Sequence[object]) -> LabelScores:
     """Macro-F1 is over the classes among `truths`, so that both models are judged on the same ones."""
-    numbers = {name: number for number, name in enumerate(sorted(set(truths)))}
+    numbers: dict[object, int] = {name: number for number, name in enumerate(sorted(set(truths)))}
     classes, other = list(numbers.values()), len(numbers)
-    actual, predicted = ([numbers.get(label or "", other) for label in side] for side in (truths, given))
+    actual, predicted = ([numbers.get(label, other) for label in side] for side in (truths, given))
     return LabelScores(
         float(accuracy_score(actual, predicted)),
         float(f1_score(actual, predicted, labels=classes, average="macro", zero_division=0)),

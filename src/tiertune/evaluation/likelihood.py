@@ -9,10 +9,13 @@ from torch import Tensor
 
 from tiertune.examples import IGNORED, Encoding, Example
 from tiertune.modeling.architecture import Model, unwrapped
+from tiertune.modeling.criterion import Score
 from tiertune.modeling.device import Runtime
-from tiertune.modeling.losses import Score
+from tiertune.modeling.losses import scores_of
 from tiertune.modeling.workers import in_order, safe_workers
+from tiertune.objectives.classification import Classification
 from tiertune.pools import Item, Result
+from tiertune.records import Label
 
 _RECITED_TOKENS = 32
 MIN_ANSWER_TOKENS = 32
@@ -30,9 +33,11 @@ class Reader:
             return map(work, items)
         return in_order(work, items, safe_workers(self.model, longest, self.runtime.threads))
 
-    def classify(self, example: Example) -> tuple[Score, int]:
-        log_probabilities = self._run(input_ids=self._batch(example.input_ids.tolist()))[None]
-        return _score(log_probabilities, example.labels.tolist()), int(log_probabilities.argmax())
+    def classify(self, objective: Classification, example: Example) -> tuple[Score, Label]:
+        logits = self._logits(input_ids=self._batch(example.input_ids.tolist())).cpu()
+        targets = torch.from_numpy(example.labels).long()
+        [score] = scores_of([example], *objective.token_losses(logits.view(len(targets), -1), targets, None))
+        return score, objective.prediction(logits.tolist())
 
     def choose(self, example: Example, prompt: list[int], choices: Sequence[list[int]]) -> tuple[Score, int]:
         """The example's score, and which choice is likeliest after `prompt`.
@@ -93,18 +98,19 @@ class Reader:
         before = torch.tensor(positions, device=self.runtime.device) - 1
         if self.encoding.task == "seq2seq":
             source = self._batch(example.input_ids.tolist())
-            return self._run(input_ids=source, decoder_input_ids=self._batch(tokens), use_cache=False)[before]
-        predicted = self._run(input_ids=self._batch(tokens), logits_to_keep=before, use_cache=False)
+            logits = self._logits(input_ids=source, decoder_input_ids=self._batch(tokens), use_cache=False)
+            return logits[before].log_softmax(-1)
+        logits = self._logits(input_ids=self._batch(tokens), logits_to_keep=before, use_cache=False)
         # A model that ignores `logits_to_keep` returns every position.
-        return predicted if len(predicted) == len(before) else predicted[before]
+        return (logits if len(logits) == len(before) else logits[before]).log_softmax(-1)
 
     def _batch(self, tokens: list[int]) -> Tensor:
         return torch.tensor([tokens], device=self.runtime.device)
 
-    def _run(self, **inputs: object) -> Tensor:
+    def _logits(self, **inputs: object) -> Tensor:
         with torch.no_grad(), self.runtime.autocast():
             logits: Tensor = unwrapped(self.model)(**inputs).logits[0]
-        return logits.log_softmax(-1, dtype=torch.float32)
+        return logits.float()
 
 
 def likeliest(choices: Sequence[list[int]], log_likelihoods: Sequence[float]) -> int:

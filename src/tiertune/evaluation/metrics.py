@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from rouge_score.rouge_scorer import RougeScorer
@@ -12,6 +13,7 @@ from sacrebleu.metrics import CHRF
 from tiertune.evaluation.intervals import Array, Difference, paired_difference
 from tiertune.evaluation.labels import is_labelled
 from tiertune.evaluation.outcomes import Outcome, Pair
+from tiertune.records import Label
 
 Counts = Callable[[Pair, Outcome], Sequence[float]]
 
@@ -73,7 +75,22 @@ def _perplexity(totals: Array) -> Array:
 def _macro_f1(totals: Array) -> Array:
     hits, given, actual = np.split(totals, 3, axis=-1)
     f1 = 2 * hits / np.maximum(given + actual, 1)
-    return np.asarray(f1.sum(axis=-1) / np.count_nonzero(actual, axis=-1))
+    return np.asarray(f1.sum(axis=-1) / np.maximum(np.count_nonzero(actual, axis=-1), 1))
+
+
+def _micro_f1(totals: Array) -> Array:
+    return 2 * totals[..., 0] / np.maximum(totals[..., 1], 1)
+
+
+def _root(totals: Array) -> Array:
+    return np.sqrt(ratio(totals))
+
+
+def _r2(totals: Array) -> Array:
+    """Zero where the true numbers are all the same."""
+    errors, rows, sums, squares = np.moveaxis(totals, -1, 0)
+    spread = squares - sums**2 / rows
+    return np.asarray(1 - np.divide(errors, spread, np.ones_like(errors), where=spread > 1e-12 * squares))
 
 
 @dataclass(frozen=True)
@@ -81,7 +98,7 @@ class Metric:
     counts: Counts
     applies: Callable[[Pair], bool] = lambda pair: True
     value: Callable[[Array], Array] = ratio
-    higher_is_better: bool = True
+    higher_is_better: bool | None = True
 
     def compare(self, pairs: Sequence[Pair], seed: int) -> Difference | None:
         """None where the metric applies to none of the rows."""
@@ -106,10 +123,46 @@ def _of_text(score: Callable[[str, str], float]) -> Counts:
 
 def _by_class(classes: Sequence[str]) -> Counts:
     def counts(pair: Pair, outcome: Outcome) -> list[float]:
-        given, actual = ([name == label for name in classes] for label in (outcome.label, pair.label))
+        given, actual = (
+            [name in _listed(label) for name in classes] for label in (outcome.label, pair.label)
+        )
         return [*map(min, given, actual), *given, *actual]
 
     return counts
+
+
+def _listed(label: Label | None) -> list[str]:
+    return label if isinstance(label, list) else [label] if isinstance(label, str) else []
+
+
+def _overlap(pair: Pair, outcome: Outcome) -> tuple[float, float]:
+    given, actual = _listed(outcome.label), _listed(pair.label)
+    return len({*given} & {*actual}), len(given) + len(actual)
+
+
+def _all_give(kind: type) -> Callable[[Pair], bool]:
+    return lambda pair: all(isinstance(each.label, kind) for each in (pair, pair.base, pair.tuned))
+
+
+def _of_numbers(counts: Callable[[Any, Any], Sequence[float]], **options: Any) -> Metric:
+    """`counts` takes the given number and the true one."""
+    return Metric(lambda pair, outcome: counts(outcome.label, pair.label), _all_give(float), **options)
+
+
+def _of_pairs(value: Callable[[Any], float]) -> Metric:
+    def applies(pair: Pair) -> bool:
+        return pair.base.margin is not None and pair.tuned.margin is not None
+
+    return Metric(lambda _, outcome: (value(outcome), 1), applies)
+
+
+def _won(lead: float) -> float:
+    """A tie counts half."""
+    return float(np.sign(lead) + 1) / 2
+
+
+def _has_tokens(pair: Pair) -> bool:
+    return isinstance(pair.tuned.label, str | None)
 
 
 def _looped(pair: Pair, outcome: Outcome) -> tuple[float, float]:
@@ -119,19 +172,41 @@ def _looped(pair: Pair, outcome: Outcome) -> tuple[float, float]:
 LOSS = Metric(lambda _, outcome: (outcome.loss_sum, outcome.trained_tokens), higher_is_better=False)
 
 
+MAIN_METRICS = ("preference_accuracy", "accuracy", "mae", "loss")
+"""The first of these that a report has gives its verdict."""
+
+
 def compare(pairs: Sequence[Pair], seed: int) -> dict[str, Difference]:
     """Every metric that these rows allow, in the order that reports show them."""
-    classes = sorted({str(pair.label) for pair in pairs if is_labelled(pair)})
+
+    def has_classes(pair: Pair) -> bool:
+        return is_labelled(pair) or _all_give(list)(pair)
+
+    classes = sorted({name for pair in filter(has_classes, pairs) for name in _listed(pair.label)})
     metrics = {
-        "accuracy": Metric(lambda pair, outcome: (outcome.label == pair.label, 1), is_labelled),
-        "macro_f1": Metric(_by_class(classes), is_labelled, _macro_f1),
+        "preference_accuracy": _of_pairs(lambda outcome: _won(outcome.margin)),
+        "preference_margin": _of_pairs(lambda outcome: outcome.margin),
+        "ranking_accuracy": _of_pairs(lambda outcome: _won(outcome.rejected_loss_sum - outcome.loss_sum)),
+        "accuracy": Metric(lambda pair, outcome: (outcome.label == pair.label, 1), has_classes),
+        "macro_f1": Metric(_by_class(classes), has_classes, _macro_f1),
+        "micro_f1": Metric(_overlap, _all_give(list), _micro_f1),
+        "mae": _of_numbers(lambda given, true: (abs(given - true), 1), higher_is_better=False),
+        "rmse": _of_numbers(
+            lambda given, true: ((given - true) ** 2, 1), value=_root, higher_is_better=False
+        ),
+        "r2": _of_numbers(lambda given, true: ((given - true) ** 2, 1, true, true**2), value=_r2),
         "loss": LOSS,
-        "perplexity": Metric(LOSS.counts, value=_perplexity, higher_is_better=False),
-        "token_accuracy": Metric(lambda _, outcome: (outcome.correct_tokens, outcome.trained_tokens)),
+        "perplexity": Metric(LOSS.counts, _has_tokens, _perplexity, higher_is_better=False),
+        "token_accuracy": Metric(lambda _, each: (each.correct_tokens, each.trained_tokens), _has_tokens),
         "exact_match": Metric(_of_text(exact_match), _was_answered),
         "rouge_l": Metric(_of_text(rouge_l), _was_answered),
         "chrf": Metric(_of_text(chrf), _was_answered),
         "length_difference": Metric(_of_text(length_difference), _was_answered, higher_is_better=False),
+        "answer_length": Metric(
+            _of_text(lambda answer, _: len(answer.split())),
+            lambda pair: _was_answered(pair) and pair.tuned.margin is not None,
+            higher_is_better=None,
+        ),
         "stop_rate": Metric(lambda _, outcome: (bool(outcome.stopped), 1), _was_answered),
         "loop_rate": Metric(_looped, _was_answered, higher_is_better=False),
     }

@@ -25,13 +25,19 @@ class ModelPair:
     tier: Tier
     runtime: Runtime
     encoding: Encoding
+    start_adapter: Path | None = None
 
     @contextmanager
     def base(self) -> Iterator[Callable[[], Model]]:
-        """Yields a loader. Under an adapter the base is the tuned model with the adapter switched off."""
+        """Yields a loader. Under a new adapter the base is the tuned model with that switched off."""
         with ExitStack() as stack:
 
             def load() -> Model:
+                if self.start_adapter:
+                    stack.callback(gc.collect)
+                    return load_tuned(
+                        self.base_folder, self.start_adapter, self.tier, self.runtime, self.encoding
+                    )
                 if not self.tier.has_adapter:
                     stack.callback(gc.collect)
                     return load_base(self.base_folder, self.tier, self.runtime, self.encoding)

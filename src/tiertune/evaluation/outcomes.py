@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from tiertune.files import read_json, read_jsonl, write_json, write_jsonl
+from tiertune.records import Label
 
 FORMAT_VERSION = 1
 
@@ -19,7 +20,11 @@ class Outcome:
     correct_tokens: int
     answer: str | None = None
     stopped: bool | None = None
-    label: str | None = None
+    label: Label | None = None
+    rejected_loss_sum: float | None = None
+    """Under DPO, that of the row's rejected answer."""
+    margin: float | None = None
+    """DPO's reward for the chosen answer minus that for the rejected one. The starting model's is zero."""
 
     @property
     def loss(self) -> float:
@@ -60,7 +65,7 @@ class Pair:
     tuned: Outcome
     prompt: str | None = None
     reference: str | None = None
-    label: str | None = None
+    label: Label | None = None
     format_version: int = FORMAT_VERSION
 
 

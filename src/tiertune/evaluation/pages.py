@@ -10,12 +10,22 @@ from tiertune.evaluation import charts
 from tiertune.evaluation.charts import Chart, chart
 from tiertune.evaluation.gates import describe_gate
 from tiertune.evaluation.intervals import MIN_GROUPS
+from tiertune.evaluation.metrics import MAIN_METRICS
 from tiertune.evaluation.outcomes import Pair
 from tiertune.files import Json, read_json, read_jsonl
+from tiertune.records import label_text
 
 TITLES = {
+    "preference_accuracy": "Preference accuracy",
+    "preference_margin": "Preference margin",
+    "ranking_accuracy": "Chosen is likelier",
     "accuracy": "Accuracy",
     "macro_f1": "Macro-F1",
+    "micro_f1": "Micro-F1",
+    "mae": "Mean absolute error",
+    "rmse": "Root mean squared error",
+    "r2": "R²",
+    "answer_length": "Words in an answer",
     "loss": "Loss",
     "perplexity": "Perplexity",
     "token_accuracy": "Token accuracy",
@@ -27,8 +37,9 @@ TITLES = {
     "loop_rate": "Loops",
     "general_loss": "Loss on general text",
 }
-_DECIMALS = {"loss": 3, "general_loss": 3, "perplexity": 2, "length_difference": 1}
-"""The metrics that are not shown as percentages. They are also the ones, with loops, that should fall."""
+_SHOULD_FALL = {"loss": 3, "general_loss": 3, "perplexity": 2, "length_difference": 1, "mae": 3, "rmse": 3}
+_DECIMALS = _SHOULD_FALL | {"preference_margin": 3, "r2": 3, "answer_length": 1}
+"""The metrics that are not shown as percentages."""
 _TONES = {
     **dict.fromkeys(("better", "passed"), "good"),
     **dict.fromkeys(("worse", "failed", "memorised"), "bad"),
@@ -96,7 +107,7 @@ def headline(report: Json) -> str:
 def summary_lines(report: Json) -> Iterator[str]:
     """The report in brief, for a terminal."""
     yield f"{report['tier']}: {headline(report)}."
-    for metric in ("accuracy", "loss"):
+    for metric in (*MAIN_METRICS, "answer_length"):
         if metric in report["differences"]:
             before, after = (figure(report[side][metric], metric) for side in ("base", "tuned"))
             verdict = report["differences"][metric]["verdict"]
@@ -122,7 +133,7 @@ def _whisker(difference: Json, metric: str) -> list[float] | None:
     if difference["low"] is None:
         return None
     values = [difference[key] for key in ("low", "value", "high")]
-    scale = (-46 if metric in (*_DECIMALS, "loop_rate") else 46) / (max(map(abs, values)) or 1)
+    scale = (-46 if metric in (*_SHOULD_FALL, "loop_rate") else 46) / (max(map(abs, values)) or 1)
     return [round(50 + value * scale, 1) for value in values]
 
 
@@ -141,18 +152,19 @@ def _render(template: str, **values: object) -> str:
         "gate": describe_gate,
         "metric": lambda name: TITLES.get(name, name),
         "tone": lambda verdict: _TONES.get(verdict, "neutral"),
+        "label": label_text,
         "commas": "{:,}".format,
     }
-    environment.globals |= {"frame": charts, "min_groups": MIN_GROUPS}
+    environment.globals |= {"frame": charts, "main_metrics": [*MAIN_METRICS], "min_groups": MIN_GROUPS}
     return environment.get_template(template).render(values)
 
 
 def _extremes(pairs: Sequence[Pair]) -> tuple[list[Pair], list[Pair]]:
-    """The rows that changed most, by label and then by loss. Those with answers to read come first."""
+    """The rows that changed most, by label, then margin or loss. Those with answers to read come first."""
 
     def gain(pair: Pair) -> tuple[int, float]:
         right = [pair.label is not None and side.label == pair.label for side in (pair.base, pair.tuned)]
-        return right[1] - right[0], pair.base.loss - pair.tuned.loss
+        return right[1] - right[0], pair.tuned.margin or pair.base.loss - pair.tuned.loss
 
     def answered_first(rows: Sequence[Pair]) -> list[Pair]:
         return sorted(rows, key=lambda pair: pair.tuned.answer is None)[:_EXAMPLES]

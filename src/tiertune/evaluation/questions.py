@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,9 @@ from tiertune.errors import UserError
 from tiertune.examples import IGNORED, Encoding, Example, Examples
 from tiertune.files import sha256_json
 from tiertune.modeling.prompts import Prompts, Unencodable, last_answer
-from tiertune.records import Record, read_records
+from tiertune.objectives import objective_for
+from tiertune.objectives.classification import Classification
+from tiertune.records import Label, Record, read_records
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,10 @@ class Question:
 
     id: str
     examples: list[Example]
-    reference: str | None = None
+    reference: Label | None = None
     prompt: list[int] | None = None
     direct_prompt: list[int] | None = None
+    rejected: Example | None = None
 
 
 def seeded_order(ids: Iterable[str], seed: int) -> list[str]:
@@ -52,12 +55,16 @@ def choose_questions(
     to_generate = len(chosen) if settings.max_generated_rows is None else settings.max_generated_rows
     has_choices = bool(settings.label and settings.label.choices)
 
-    questions = []
+    objective, questions = objective_for(prompts.settings, encoding.classes), []
     for row in chosen:
         own = [examples[position] for position in rows[row]]
+        if isinstance(objective, Classification):
+            questions.append(Question(row, own, objective.truth(own[0])))
+            continue
+        rejected = own.pop() if objective.group_size == 2 else None
         question = _question(records[row], own, prompts, encoding, to_generate > 0, has_choices)
         to_generate -= question.prompt is not None
-        questions.append(question)
+        questions.append(replace(question, rejected=rejected))
     return questions
 
 
@@ -69,8 +76,6 @@ def _question(
     generated: bool,
     choices: bool,
 ) -> Question:
-    if encoding.task == "classification":
-        return Question(record.id, examples, encoding.classes[examples[0].labels[0]])
     try:
         (history, answer), prompt = last_answer(record), prompts.question(record)
     except Unencodable:

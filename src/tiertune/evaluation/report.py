@@ -1,7 +1,7 @@
 """`report.json`: base against tuned on the same rows, with what a reader must know to trust it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +10,10 @@ from tiertune.config.evaluation import Evaluation
 from tiertune.evaluation.gates import judge
 from tiertune.evaluation.intervals import Difference, paired_difference, unpaired_interval
 from tiertune.evaluation.labels import describe_labels, is_labelled, with_labels
-from tiertune.evaluation.metrics import LOSS, compare, ratio
+from tiertune.evaluation.metrics import LOSS, MAIN_METRICS, compare, ratio
 from tiertune.evaluation.outcomes import FORMAT_VERSION, Measurements, Pair
 from tiertune.files import Json, read_json
-from tiertune.records import Record, read_origins, read_records
+from tiertune.records import Record, label_text, read_origins, read_records
 
 NO_ROWS = "no held-out rows"
 
@@ -21,7 +21,7 @@ NO_ROWS = "no held-out rows"
 class Evidence:
     """What the models gave for a tier, joined to the corpus rows that they were given."""
 
-    def __init__(self, predicted: Path, corpus: Path, settings: Evaluation) -> None:
+    def __init__(self, predicted: Path, corpus: Path, settings: Evaluation, dpo_beta: float) -> None:
         self.base = Measurements.read(predicted / "base.json")
         self.tuned = Measurements.read(predicted / "tuned.json")
         self.asked: Json = read_json(predicted / "asked.json")
@@ -30,7 +30,7 @@ class Evidence:
             row.id: row.group for row in read_origins(corpus / "origins.jsonl") if row.id in wanted
         }
         self.pairs = [
-            self._pair(record)
+            _with_margin(self._pair(record), dpo_beta)
             for record in read_records(corpus / "eval.jsonl")
             if record.id in self.tuned.held_out
         ]
@@ -47,21 +47,37 @@ class Evidence:
             self.base.held_out[record.id],
             self.tuned.held_out[record.id],
             prompt=questions[-1] if questions else record.text,
-            reference=reference,
+            reference=None if reference is None else label_text(reference),
             label=reference if self.asked["task"] == "classification" else None,
         )
 
 
+def _with_margin(pair: Pair, beta: float) -> Pair:
+    base, tuned = pair.base, pair.tuned
+    if base.rejected_loss_sum is None or tuned.rejected_loss_sum is None:
+        return pair
+    margin = beta * ((base.loss_sum - tuned.loss_sum) - (base.rejected_loss_sum - tuned.rejected_loss_sum))
+    return replace(pair, base=replace(base, margin=0.0), tuned=replace(tuned, margin=margin))
+
+
 def build_report(
-    evidence: Evidence, settings: Evaluation, *, names: Json, held_out: int, best_step: int | None, seed: int
+    evidence: Evidence,
+    settings: Evaluation,
+    *,
+    names: Json,
+    held_out: int,
+    best_step: int | None,
+    seed: int,
+    started_from: str | None = None,
 ) -> Json:
-    """`held_out` counts the corpus's rows, before the tier's length limit and the caps."""
+    """`held_out` counts the rows of the tier's sources, before the tier's length limit and the caps."""
     pairs = evidence.pairs
     differences = compare(pairs, seed) | _beyond_the_corpus(evidence.base, evidence.tuned, seed)
-    main = next((name for name in ("accuracy", "loss") if name in differences), None)
+    main = next((name for name in MAIN_METRICS if name in differences), None)
     report = {
         "format_version": FORMAT_VERSION,
         **names,
+        "started_from": started_from,
         "task": evidence.asked["task"],
         "verdict": differences[main].verdict if main else NO_ROWS,
         "verdict_metric": main,
@@ -150,9 +166,16 @@ def _notes(report: Json, pairs: Sequence[Pair], settings: Evaluation) -> Iterato
         )
     if report["eval_rows_chose_checkpoint"]:
         yield "These held-out rows also chose the best checkpoint, so the tuned figures are optimistic."
-    if report["task"] == "classification":
-        yield "The base model's classification head is untrained. The majority baseline is the fairer rival."
-    elif settings.label:
+    if report["started_from"]:
+        yield f"The base model here is the one that this tier started from: {report['started_from']}."
+    elif report["task"] == "classification":
+        rival = "An R² of zero" if "r2" in tuned else "The majority baseline" if report["labels"] else None
+        yield "The base model's classification head is untrained." + (
+            f" {rival} is the fairer rival." if rival else ""
+        )
+    if "preference_accuracy" in tuned:
+        yield "Preference accuracy is the share of pairs that moved the right way. The base ties at 50%."
+    if settings.label and report["task"] != "classification":
         yield from _label_notes(pairs, settings.label.choices)
     if report["labels"] and tuned["accuracy"] <= (majority := report["labels"]["majority"])["accuracy"]:
         yield f"The tuned model is no more accurate than always answering “{majority['label']}”."
@@ -168,5 +191,5 @@ def _label_notes(pairs: Sequence[Pair], choices: Sequence[str] | None) -> Iterat
     if missing := sum(pair.label is None for pair in pairs):
         yield f"Accuracy leaves out {missing} of {len(pairs)} rows: label.pattern is not in their references."
     offered = {choice.strip() for choice in choices or ()}
-    if offered and (others := sorted({pair.label for pair in pairs if pair.label} - offered)):
+    if offered and (others := sorted({str(pair.label) for pair in pairs if pair.label} - offered)):
         yield f"No model can get these labels right, since label.choices lacks them: {', '.join(others)}."

@@ -28,7 +28,7 @@ def _on_shared_rows(predictions: Mapping[str, Sequence[Pair]]) -> dict[str, list
     scored = set.intersection(*({pair.id for pair in pairs} for pairs in predictions.values()))
     every = [pair for pairs in predictions.values() for pair in pairs]
     unanswered = {pair.id for pair in every if pair.tuned.answer is None}
-    unlabelled = {pair.id for pair in every if not is_labelled(pair)}
+    unlabelled = {pair.id for pair in every if not is_labelled(pair) and isinstance(pair.label, str | None)}
 
     def levelled(pair: Pair) -> Pair:
         # A metric of answers needs both models' answers, so taking the base model's away is enough.

@@ -14,7 +14,9 @@ from tiertune.modeling.device import choose_runtime
 from tiertune.modeling.generation import generate
 from tiertune.modeling.loading import load_tuned
 from tiertune.modeling.prompts import Prompts
-from tiertune.records import Message
+from tiertune.objectives import objective_for
+from tiertune.objectives.classification import Classification
+from tiertune.records import Message, label_text
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +37,7 @@ class Conversation:
         self._runtime = choose_runtime(self._tier)
         torch.set_num_threads(self._runtime.threads)
         self._encoding = Encoding.read(encoding)
+        self._objective = objective_for(self._tier, self._encoding.classes)
         self._model = load_tuned(base, final, self._tier, self._runtime, self._encoding)
         self.prompts = Prompts.load(final, self._tier)
         self._opening: list[Message] = [{"role": "system", "content": system}] if system else []
@@ -42,7 +45,7 @@ class Conversation:
 
     @property
     def generates(self) -> bool:
-        return self._tier.task != "classification"
+        return not isinstance(self._objective, Classification)
 
     def forget(self) -> None:
         self._turns = []
@@ -62,9 +65,12 @@ class Conversation:
             )
 
         with torch.inference_mode(), self._runtime.autocast():
-            if not self.generates:
+            if isinstance(self._objective, Classification):
                 logits = self._model(input_ids=torch.tensor([prompt], device=self._runtime.device)).logits
-                return {"role": "assistant", "content": self._encoding.classes[int(logits.argmax())]}
+                return {
+                    "role": "assistant",
+                    "content": label_text(self._objective.prediction(logits[0].tolist())),
+                }
             [written] = generate(
                 self._model, [prompt], self._encoding, max_new_tokens=max_new_tokens, streamer=streamer
             )

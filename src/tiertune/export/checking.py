@@ -12,7 +12,7 @@ import torch
 
 from tiertune.config import Tier
 from tiertune.errors import UserError
-from tiertune.examples import IGNORED, Example, Examples
+from tiertune.examples import IGNORED, Encoding, Example, Examples
 from tiertune.files import write_json
 from tiertune.modeling.architecture import Model, auto_class, read_config
 from tiertune.modeling.device import Runtime
@@ -50,9 +50,9 @@ class Reference:
     It keeps no hold on that model, so an export can be loaded into the memory that it leaves.
     """
 
-    def __init__(self, trained: Model, examples: Examples, task: str, runtime: Runtime) -> None:
+    def __init__(self, trained: Model, examples: Examples, encoding: Encoding, runtime: Runtime) -> None:
         self._examples = [examples[position] for position in _spread(range(len(examples)), _EXAMPLES)]
-        self._task, self._runtime = task, runtime
+        self._task, self._problem_type, self._runtime = encoding.task, encoding.problem_type, runtime
         self._expected = self._log_probabilities(trained)
 
     def check(
@@ -97,6 +97,10 @@ class Reference:
         )
         inputs = {"input_ids": input_ids} | ({"labels": labels} if self._task == "seq2seq" else {})
         logits: torch.Tensor = model(**inputs).logits
+        if self._problem_type:
+            # Each output is a yes or no of its own. A number's would saturate, and so is taken by its size.
+            odds = logits.T.asinh() if self._problem_type == "regression" else logits.T
+            return torch.cat([odds, torch.zeros_like(odds)], 1)
         if self._task == "classification":
             return logits
         # A decoder-only model predicts each token from the position before it.

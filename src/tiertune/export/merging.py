@@ -22,7 +22,7 @@ from tiertune.errors import UserError
 from tiertune.examples import Encoding
 from tiertune.export.checkpoints import Checkpoint
 from tiertune.files import files_under, read_json, write_json
-from tiertune.modeling.architecture import Model, skeleton, text_model, unwrapped
+from tiertune.modeling.architecture import Model, classifier_settings, skeleton, text_model, unwrapped
 from tiertune.modeling.experts import adapted_stacks
 
 _ADAPTER = "default"
@@ -91,6 +91,10 @@ def _trained_values(
             value = adapter.get_merged_weights([_ADAPTER]).detach()
         elif adapter is not None:
             value = value.float() + adapter.get_delta_weight(_ADAPTER).detach().float()
+            if _ADAPTER in adapter.lora_magnitude_vector:
+                inputs = 0 if isinstance(layer, Conv1D) else 1
+                lengths = adapter.lora_magnitude_vector[_ADAPTER].weight.detach().unsqueeze(inputs)
+                value = value * lengths / value.norm(dim=inputs, keepdim=True)
         if name == "weight" and path in transposed and not isinstance(layer, Conv1D):
             value = value.T
         yield f"{path}.{name}".lstrip("."), parameter, value
@@ -117,8 +121,7 @@ def update_configs(out: Path, trained: Model, encoding: Encoding, dtype: torch.d
                 section["vocab_size"] = encoding.vocabulary_size
     if encoding.task == "classification":
         config["architectures"] = [type(unwrapped(trained)).__name__]
-        config["id2label"] = dict(enumerate(encoding.classes))
-        config["label2id"] = {name: number for number, name in enumerate(encoding.classes)}
+        config |= classifier_settings(encoding)
         text["pad_token_id"] = encoding.pad_token_id
     else:
         path = out / "generation_config.json"

@@ -42,7 +42,8 @@ def train(order: Json) -> Json:
 
     return {
         "step_seconds": seconds,
-        "step_tokens": [int(examples.lengths.sum()) * order["per_step"] // len(examples)] * len(seconds),
+        "step_tokens": [int(examples.lengths.sum()) * order["per_step"] // len(trainer.train_dataset)]
+        * len(seconds),
         "first_loss": float(trainer.state.log_history[0]["loss"]),
         "peak_memory_bytes": peak_memory_bytes(on_gpu),
     }
@@ -117,6 +118,9 @@ def _trainer(order: Json, model: Any, tokenizer: Any, examples: Examples, on_gpu
         collator = DataCollatorForSeq2Seq(tokenizer)
         return Trainer(model, TrainingArguments(**settings), collator, Dataset.from_list(rows))
 
+    if order["peer"] == "trl-dpo":
+        return _dpo_trainer(settings, model, tokenizer, examples)
+
     from trl import SFTConfig, SFTTrainer
 
     config = SFTConfig(
@@ -125,6 +129,31 @@ def _trainer(order: Json, model: Any, tokenizer: Any, examples: Examples, on_gpu
     return SFTTrainer(
         model=model, args=config, train_dataset=Dataset.from_list(rows), processing_class=tokenizer
     )
+
+
+def _dpo_trainer(settings: Json, model: Any, tokenizer: Any, examples: Examples) -> Any:
+    from datasets import Dataset
+    from trl import DPOConfig, DPOTrainer
+
+    class OnOurTokens(DPOTrainer):  # type: ignore[misc]
+        def _prepare_dataset(self, dataset: Any, *_: Any) -> Any:
+            return dataset
+
+    rows = []
+    for chosen, rejected in zip(list(examples)[0::2], list(examples)[1::2], strict=True):
+        start = len(chosen.input_ids) - chosen.trained_tokens
+        parts = {
+            "prompt": chosen.input_ids[:start],
+            "chosen": chosen.input_ids[start:],
+            "rejected": rejected.input_ids[start:],
+        }
+        rows.append(
+            {f"{name}_ids": ids.tolist() for name, ids in parts.items()} | {"length": len(rejected.input_ids)}
+        )
+    config = DPOConfig(
+        max_length=None, precompute_ref_log_probs=True, remove_unused_columns=False, **settings
+    )
+    return OnOurTokens(model, args=config, train_dataset=Dataset.from_list(rows), processing_class=tokenizer)
 
 
 def _stopwatch(seconds: list[float], on_gpu: bool) -> Any:

@@ -78,7 +78,14 @@ class Ingest(SourceJob):
         paths = (place.local_path for place in self.source.locations)
         if absolute := [str(path) for path in paths if path and path.is_absolute()]:
             settings["paths"] = absolute
+        if self.has_label_lists:
+            settings["label_lists"] = True
         return settings | ({"benchmark": True} if self.is_benchmark else {})
+
+    @property
+    def has_label_lists(self) -> bool:
+        tiers = self.project.config.tiers.values()
+        return any(tier.problem_type == "multi_label" and tier.reads(self.name) for tier in tiers)
 
     def files(self) -> dict[str, Path]:
         if path := self.source.local_path:

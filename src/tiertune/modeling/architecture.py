@@ -12,6 +12,7 @@ from transformers.pytorch_utils import Conv1D
 
 from tiertune.config import Tier
 from tiertune.errors import UserError
+from tiertune.examples import Encoding
 
 Model = Any
 """A transformers model, bare or wrapped by PEFT."""
@@ -45,6 +46,16 @@ def auto_class(config: Any, tier: Tier) -> Any:
         return transformers.AutoModelForSeq2SeqLM
     multimodal = getattr(config, "vision_config", None) is not None
     return transformers.AutoModelForImageTextToText if multimodal else transformers.AutoModelForCausalLM
+
+
+def classifier_settings(encoding: Encoding) -> dict[str, Any]:
+    """What a classifier's config says of its outputs."""
+    problems = {None: None, "multi_label": "multi_label_classification", "regression": "regression"}
+    return {
+        "id2label": dict(enumerate(encoding.classes)),
+        "label2id": {name: number for number, name in enumerate(encoding.classes)},
+        "problem_type": problems[encoding.problem_type],
+    }
 
 
 def skeleton(folder: Path, tier: Tier) -> Model:

@@ -40,10 +40,14 @@ class Batch:
     inputs: dict[str, Any]
     spans: list[slice]
     """Each example's place among the input tokens, counted across the rows."""
+    outputs: int
     trained: Tensor
     """Places among the outputs, counted across the rows."""
+    counts: list[int]
+    """How many of those each example has."""
     targets: Tensor
     weights: Tensor
+    scores: Tensor | None
 
 
 def under_budget(lengths: Sequence[int], token_budget: int, *, packed: bool) -> list[list[int]]:
@@ -106,12 +110,16 @@ def _batch(
     """A causal model predicts each token from the place before it. No example's first token is trained."""
     trained = np.flatnonzero(labels != IGNORED)
     weights = np.concatenate([example.weights[example.labels != IGNORED] for example in examples])
+    scores = [example.scores for example in examples if example.scores is not None]
     return Batch(
         inputs | {"use_cache": False} if causal else inputs,
         [slice(start, start + len(each.input_ids)) for start, each in zip(starts, examples, strict=False)],
+        len(labels),
         _on(device, trained - 1 if causal else trained),
+        [example.trained_tokens for example in examples],
         _on(device, labels[trained]).long(),
         _on(device, weights),
+        _on(device, np.concatenate(scores)) if scores else None,
     )
 
 

@@ -110,6 +110,7 @@ def _suits_unsloth(tier: Tier, model_type: str | None) -> bool:
         find_spec("unsloth") is not None
         and model_type in _UNSLOTH_FAMILIES
         and tier.task == "chat"
+        and not tier.use_dora
         and tier.method in ("qlora", "lora")
         and tier.fast_path
         and _precision(tier, on_gpu=True) == "bf16"

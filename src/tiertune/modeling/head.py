@@ -1,56 +1,43 @@
 """The output layer and its loss in one, a few positions at a time.
 
-With a vocabulary of 248,320 the logits would be the largest tensor of a step. Here each chunk's logits
-are turned into their gradient at once and then dropped.
+With a vocabulary of 248,320 the logits would be the largest tensor of a step. Here no chunk's logits
+outlive it.
 """
-
-from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
+from tiertune.modeling.batches import Batch
+from tiertune.modeling.criterion import Criterion
 from tiertune.modeling.matmul import times_frozen
 
-_CHUNK_ELEMENTS = {"cpu": 2**23 - 2**10, "cuda": 2**28}
+_CHUNK_ELEMENTS = {"cpu": 2**23 - 2**10, "cuda": 2**27}
 
 
-def head_loss(
-    head: nn.Linear, hidden: Tensor, targets: Tensor, weights: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The weighted sum of the losses, each position's own loss, and whether its top token is right."""
-    matrix = head.weight if torch.is_grad_enabled() else head.weight.detach()
-    result: tuple[Tensor, Tensor, Tensor] = _HeadLoss.apply(hidden, matrix, targets, weights)  # type: ignore[no-untyped-call]
-    return result
+def head_losses(head: nn.Linear, hidden: Tensor, batch: Batch, criterion: Criterion) -> tuple[Tensor, Tensor]:
+    """What `criterion.token_losses` gives for the logits of `hidden`."""
+    matrix, slopes = head.weight, []
 
+    def computed(rows: Tensor, chunk: slice) -> tuple[Tensor, Tensor]:
+        scores = None if batch.scores is None else batch.scores[chunk]
+        return criterion.token_losses(times_frozen(rows, matrix).float(), batch.targets[chunk], scores)
 
-class _HeadLoss(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, hidden: Tensor, matrix: Tensor, targets: Tensor, weights: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        wants_hidden, wants_matrix = ctx.needs_input_grad[:2]
-        to_hidden = torch.empty_like(hidden) if wants_hidden else None
-        to_matrix = torch.zeros_like(matrix) if wants_matrix else None
-        losses, correct = torch.empty_like(weights), torch.empty_like(targets, dtype=torch.bool)
-        size = max(128, _CHUNK_ELEMENTS[hidden.device.type] // len(matrix))
-        for start in range(0, len(hidden), size):
-            chunk = slice(start, start + size)
-            wanted = targets[chunk, None]
-            log_probabilities = times_frozen(hidden[chunk], matrix).log_softmax(1, dtype=torch.float32)
-            losses[chunk] = -log_probabilities.gather(1, wanted)[:, 0]
-            correct[chunk] = log_probabilities.argmax(1) == targets[chunk]
-            if not (wants_hidden or wants_matrix):
-                continue
-            to_logits = log_probabilities.exp_()
-            to_logits.scatter_(1, wanted, to_logits.gather(1, wanted) - 1).mul_(weights[chunk, None])
-            if to_hidden is not None:
-                to_hidden[chunk] = times_frozen(to_logits, matrix.T)
-            if to_matrix is not None:
-                to_matrix += to_logits.T @ hidden[chunk]
-        ctx.save_for_backward(to_hidden, to_matrix)
-        ctx.mark_non_differentiable(losses, correct)
-        return (losses * weights).sum(), losses, correct
+    def without_keeping_logits(rows: Tensor, chunk: slice) -> tuple[Tensor, Tensor]:
+        if matrix.requires_grad and torch.is_grad_enabled():
+            return checkpoint(computed, rows, chunk, use_reentrant=False, preserve_rng_state=False)  # type: ignore[no-any-return]
+        losses, correct = computed(rows, chunk)
+        if losses.requires_grad:
+            slopes.extend(torch.autograd.grad(losses.sum(), rows))
+        return losses.detach(), correct
 
-    @staticmethod
-    def backward(ctx: Any, *to_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        return *(None if saved is None else saved * to_outputs[0] for saved in ctx.saved_tensors), None, None
+    size = max(128, _CHUNK_ELEMENTS[hidden.device.type] // len(matrix))
+    parts = [
+        without_keeping_logits(rows, slice(number * size, (number + 1) * size))
+        for number, rows in enumerate(torch.split(hidden, size))
+    ]
+    losses, correct = map(torch.cat, zip(*parts, strict=True))
+    if slopes:
+        # This adds zero, and gives each loss its slope, whatever the criterion then makes of the losses.
+        losses = losses + ((hidden - hidden.detach()) * torch.cat(slopes)).sum(1)
+    return losses, correct

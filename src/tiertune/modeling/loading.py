@@ -13,6 +13,7 @@ from tiertune.examples import Encoding
 from tiertune.modeling.architecture import (
     Model,
     auto_class,
+    classifier_settings,
     is_wrongly_called_tied,
     read_config,
     skeleton,
@@ -33,8 +34,7 @@ def load_base(
     """
     config = read_config(folder, tier)
     if encoding.task == "classification":
-        config.id2label = dict(enumerate(encoding.classes))
-        config.label2id = {name: number for number, name in enumerate(encoding.classes)}
+        config.update(classifier_settings(encoding))
         config.get_text_config().pad_token_id = encoding.pad_token_id
     quantization = None
     if tier.quantized:

@@ -1,8 +1,9 @@
-"""The loss of a batch of examples, for every task: always a sum, which the caller divides once."""
+"""The loss of a batch of examples, by any criterion: always a sum, which the caller divides once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,28 +13,14 @@ from transformers import Cache
 from tiertune.examples import IGNORED, Encoding, Example
 from tiertune.modeling import batches
 from tiertune.modeling.architecture import Model, text_model, unwrapped
+from tiertune.modeling.batches import Batch
+from tiertune.modeling.criterion import Criterion, Score
 from tiertune.modeling.device import Runtime
-from tiertune.modeling.head import head_loss
+from tiertune.modeling.head import head_losses
 from tiertune.modeling.routing import RouterLoss
 from tiertune.modeling.workers import in_order, safe_workers
 
 _SCORING_TOKEN_BUDGET = 8192
-
-
-@dataclass(frozen=True)
-class Score:
-    """Unweighted sums over trained tokens."""
-
-    loss_sum: float = 0.0
-    trained_tokens: int = 0
-    correct_tokens: int = 0
-
-    def __add__(self, other: "Score") -> "Score":
-        return Score(
-            self.loss_sum + other.loss_sum,
-            self.trained_tokens + other.trained_tokens,
-            self.correct_tokens + other.correct_tokens,
-        )
 
 
 @dataclass(frozen=True)
@@ -43,18 +30,30 @@ class Loss:
     model: Model
     encoding: Encoding
     runtime: Runtime
+    criterion: Criterion = field(default_factory=Criterion)
     fused_head: bool = False
     packed: bool = False
 
-    def __call__(self, examples: Sequence[Example], past: Cache | None = None) -> tuple[Tensor, list[Score]]:
-        """The weighted sum to differentiate, and each example's score. `past` comes before the examples."""
-        total, losses, correct = self.per_token(examples, past)
-        return total, scores_of(examples, losses, correct)
-
-    def per_token(
+    def __call__(
         self, examples: Sequence[Example], past: Cache | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The weighted sum, then each trained token's loss and whether it was the top choice."""
+        """The sum to differentiate, then each trained token's loss and whether it was the top choice.
+
+        `past` comes before the examples.
+        """
+        batch, losses, correct, router_logits = self._forward(examples, past)
+        total = self.criterion.total(losses, batch)
+        if self.router_loss and router_logits:
+            share = self.criterion.denominator(examples) / sum(batch.counts)
+            for count, span in zip(batch.counts, batch.spans, strict=True):
+                total = total + share * count * self.router_loss(router_logits, span)
+        return total, losses.detach(), correct
+
+    def per_token(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
+        _, losses, correct, _ = self._forward(examples, None)
+        return losses.detach(), correct
+
+    def _forward(self, examples: Sequence[Example], past: Cache | None) -> tuple[Batch, Tensor, Tensor, Any]:
         model, device, task = unwrapped(self.model), self.runtime.device, self.encoding.task
         if self.packed:
             batch = batches.packed(examples, device)
@@ -74,18 +73,17 @@ class Loss:
                 inputs.pop("attention_mask", None)
                 outputs = text_model(model)[1](**inputs)
                 hidden = outputs[0].flatten(0, 1).index_select(0, batch.trained)
-                total, losses, correct = head_loss(
-                    model.get_output_embeddings(), hidden, batch.targets, batch.weights
-                )
+                losses, correct = head_losses(model.get_output_embeddings(), hidden, batch, self.criterion)
             else:
                 outputs = model(**inputs)
-                logits = outputs.logits.flatten(0, -2).index_select(0, batch.trained).float()
-                losses = nn.functional.cross_entropy(logits, batch.targets, reduction="none")
-                total, correct = (losses * batch.weights).sum(), logits.argmax(1) == batch.targets
-        if router and outputs.router_logits:
-            for example, span in zip(examples, batch.spans, strict=True):
-                total = total + example.trained_tokens * router(outputs.router_logits, span)
-        return total, losses.detach(), correct
+                logits = outputs.logits.reshape(batch.outputs, -1).index_select(0, batch.trained).float()
+                losses, correct = self.criterion.token_losses(logits, batch.targets, batch.scores)
+        return batch, losses, correct, outputs.router_logits if router else None
+
+    @property
+    def cross_entropy(self) -> "Loss":
+        """For a probe, whose examples no teacher has scored."""
+        return replace(self, criterion=Criterion())
 
     @cached_property
     def router_loss(self) -> RouterLoss | None:
@@ -109,7 +107,7 @@ class Loss:
             example = replace(example, labels=np.zeros(1, np.int32), weights=np.ones(1, np.float32))
         before = torch.get_rng_state()
         self.model.train()
-        self.per_token([example])
+        self.cross_entropy.per_token([example])
         return not torch.equal(before, torch.get_rng_state())
 
     @torch.no_grad()
@@ -118,7 +116,7 @@ class Loss:
         was_training = self.model.training
         self.model.eval()
         try:
-            return self.per_token([probe_example(seed) for seed in seeds])[1]
+            return self.cross_entropy.per_token([probe_example(seed) for seed in seeds])[0]
         finally:
             self.model.train(was_training)
 
@@ -135,21 +133,26 @@ def scores_of(examples: Sequence[Example], losses: Tensor, correct: Tensor) -> l
 
 
 def score(model: Model, examples: Sequence[Example], runtime: Runtime, encoding: Encoding) -> list[Score]:
-    """Each example's score, in the order given, as the model is now and without gradients."""
-    loss = Loss(model.eval(), encoding, runtime).with_fused_head()
+    """Each example's cross-entropy, in the order given, as the model is now."""
+    found = each_example(Loss(model.eval(), encoding, runtime).with_fused_head(), examples)
+    return [scores_of([example], *part)[0] for example, part in zip(examples, found, strict=True)]
+
+
+def each_example(loss: Loss, examples: Sequence[Example]) -> list[tuple[Tensor, Tensor]]:
+    """What `Loss.per_token` gives for each, in the order given, on the host and without gradients."""
 
     @torch.no_grad()
-    def scored(group: list[int]) -> list[tuple[int, Score]]:
-        return list(zip(group, loss([examples[position] for position in group])[1], strict=True))
+    def scored(positions: list[int]) -> dict[int, tuple[Tensor, Tensor]]:
+        batch = [examples[position] for position in positions]
+        counts = [example.trained_tokens for example in batch]
+        losses, correct = (torch.split(each.cpu(), counts) for each in loss.per_token(batch))
+        return dict(zip(positions, zip(losses, correct, strict=True), strict=True))
 
-    lengths = [len(example.input_ids) for example in examples]
-    if runtime.on_gpu:
-        results = map(scored, batches.under_budget(lengths, _SCORING_TOKEN_BUDGET, packed=False))
-        found = dict(pair for result in results for pair in result)
-    else:
-        singles = batches.under_budget(lengths, 0, packed=False)
-        workers = safe_workers(model, max(lengths, default=0), runtime.threads)
-        found = dict(pair for result in in_order(scored, singles, workers) for pair in result)
+    lengths, runtime = [len(example.input_ids) for example in examples], loss.runtime
+    passes = batches.under_budget(lengths, _SCORING_TOKEN_BUDGET if runtime.on_gpu else 0, packed=False)
+    workers = safe_workers(loss.model, max(lengths, default=0), runtime.threads)
+    results = map(scored, passes) if runtime.on_gpu else in_order(scored, passes, workers)
+    found = {position: part for result in results for position, part in result.items()}
     return [found[position] for position in range(len(lengths))]
 
 

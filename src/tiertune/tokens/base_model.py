@@ -72,7 +72,9 @@ def describe_encoding(model_folder: Path, prompts: Prompts, classes: list[str]) 
                 tokenizer.eos_token,
             )
     stops = sorted({stop for stop in stops if stop is not None})
-    return Encoding(task, tokenizer.pad_token_id, stops, classes, experts=_experts(text_config(model_folder)))
+    problem, experts = prompts.settings.problem_type, _experts(text_config(model_folder))
+    problem = None if problem == "single_label" else problem
+    return Encoding(task, tokenizer.pad_token_id, stops, classes, experts=experts, problem_type=problem)
 
 
 def check_context_length(model_folder: Path, tier: Tier, longest: int) -> None:

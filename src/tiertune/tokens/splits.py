@@ -100,7 +100,8 @@ class _Work:
             lines = file.read(block.end - block.start).splitlines()
         account, examples = Account(block.split, Path()), []
         for line in lines:
-            examples += _examples(Record(**orjson.loads(line)), self.encoder, account)
+            if self.encoder.prompts.settings.reads((record := Record(**orjson.loads(line))).source):
+                examples += _examples(record, self.encoder, account)
         return account, serialized(examples)
 
 
@@ -164,7 +165,10 @@ def _require_rows(train: Account) -> None:
     if train.rows:
         return
     if not train.dropped:
-        raise UserError("There is nothing to train on: results/data/train.jsonl is empty. Check `data`.")
+        raise UserError(
+            "There is nothing to train on: results/data/train.jsonl has no row for this tier. "
+            "Check `data`, and the tier's `sources`."
+        )
     way_out = "Change the data or the tier"
     if too_long := [row["reason"] for row in train.dropped if "too long" in row["reason"]]:
         was_cut = any("before the cut" in reason for reason in too_long)

@@ -1,19 +1,14 @@
 """Stored examples back to text, to see what is trained on. It needs neither torch nor transformers."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from tiertune.examples import IGNORED, Encoding, Example, Examples
-
-
-@dataclass(frozen=True, slots=True)
-class Segment:
-    text: str
-    trained: bool
+from tiertune.config.tokens import Tokens
+from tiertune.examples import Encoding, Example, Examples
+from tiertune.objectives import objective_for
+from tiertune.objectives.base import Segment
 
 
 class Viewer:
@@ -21,25 +16,14 @@ class Viewer:
 
     def __init__(self, build: Path) -> None:
         self.examples = Examples(build / "train")
-        self.encoding = Encoding.read(build / "encoding.json")
+        encoding = Encoding.read(build / "encoding.json")
+        settings = Tokens(task=encoding.task, problem_type=encoding.problem_type)
+        self._objective = objective_for(settings, encoding.classes)
         self._tokenizer = Tokenizer.from_file(str(build / "tokenizer" / "tokenizer.json"))
 
     def segments(self, example: Example) -> list[Segment]:
         """Runs of trained and untrained text, with the special tokens spelled out."""
-        ids, labels = example.input_ids.tolist(), example.labels.tolist()
-        if self.encoding.task == "seq2seq":
-            return [Segment(self._decode(ids), False), Segment(self._decode(labels), True)]
-        if self.encoding.task == "classification":
-            return [Segment(self._decode(ids), False), Segment(self.encoding.classes[labels[0]], True)]
-        segments, end, shown = [], 0, 0
-        for trained, run in groupby(label != IGNORED for label in labels):
-            # A run decoded alone would lose its leading space, or start inside a character.
-            end += len(list(run))
-            text = self._decode(ids[:end])
-            text = text.rstrip("\ufffd") if end < len(ids) else text
-            segments.append(Segment(text[shown:], trained))
-            shown = len(text)
-        return segments
+        return self._objective.segments(example, self._decode)
 
     def _decode(self, ids: list[int]) -> str:
         text: str = self._tokenizer.decode(ids, skip_special_tokens=False)

@@ -1,7 +1,7 @@
 """LoRA and AdaLoRA adapters: where they go, and saving them under the published model's names."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import torch
@@ -45,6 +45,8 @@ def adapted_experts(shapes: Model, tier: Tier) -> list[str]:
         )
     if stacks and tier.method == "adalora":
         raise UserError(f"AdaLoRA cannot adapt the experts of {tier.model}. Set `method: lora` or `qlora`.")
+    if stacks and tier.use_dora:
+        raise UserError(f"DoRA cannot adapt the experts of {tier.model}. Remove `use_dora`.")
     return stacks
 
 
@@ -110,7 +112,7 @@ def attach(
             **shared,
         )
     else:
-        config = LoraConfig(r=tier.lora_r, **shared)
+        config = LoraConfig(r=tier.lora_r, use_dora=tier.use_dora, use_rslora=tier.use_rslora, **shared)
     torch.manual_seed(seed)
     model = use_shared_experts(get_peft_model(model, config))
     if experts and tier.lora_dropout:
@@ -157,10 +159,9 @@ def save_adapter(model: Model, shapes: Model, tier: Tier, folder: Path) -> None:
     model.save_pretrained(folder, save_embedding_layers=False)
     (folder / "README.md").unlink(missing_ok=True)
 
-    rename, weights = _renaming(model, shapes), folder / "adapter_model.safetensors"
+    saved = load_file(weights := folder / "adapter_model.safetensors")
     tensors = {
-        _PEFT_PREFIX + rename(key.removeprefix(_PEFT_PREFIX)): tensor.clone()
-        for key, tensor in load_file(weights).items()
+        published: saved[key].clone() for published, key in published_keys(model, shapes, saved).items()
     }
     save_file(tensors, weights, metadata={"format": "pt"})
 
@@ -175,6 +176,12 @@ def save_adapter(model: Model, shapes: Model, tier: Tier, folder: Path) -> None:
     if config["target_parameters"]:
         config["target_parameters"].sort()
     write_json(folder / "adapter_config.json", config)
+
+
+def published_keys(model: Model, shapes: Model, keys: Iterable[str]) -> dict[str, str]:
+    """The keys of this model's adapter, each under the key that it has on the published class."""
+    rename = _renaming(model, shapes)
+    return {_PEFT_PREFIX + rename(key.removeprefix(_PEFT_PREFIX)): key for key in keys}
 
 
 def _renaming(model: Model, shapes: Model) -> Callable[[str], str]:

@@ -14,6 +14,7 @@ from tiertune.findings import Finding
 from tiertune.jobs.training import Train
 from tiertune.modeling.architecture import Model, projections, skeleton
 from tiertune.modeling.device import Runtime, choose_runtime
+from tiertune.objectives import objective_for
 from tiertune.training.download import HubModel
 from tiertune.training.preflight import check_download, check_tier
 from tiertune.training.sampler import Sampler
@@ -40,9 +41,10 @@ def diagnose(job: Train, tokens_per_second: float | None) -> Iterator[Finding]:
     shapes = skeleton(job.base_model.model_folder, tier)
     runtime = choose_runtime(tier, shapes.config.model_type)
     examples = Examples(job.encode.folder / "train")
-    yield from check_tier(tier, shapes, runtime, int(examples.lengths.max()), Path())
+    group_size = objective_for(tier).group_size
+    yield from check_tier(tier, shapes, runtime, int(examples.lengths.max()) * group_size, Path())
 
-    sampler = Sampler(examples.ids, tier, job.project.config.seed)
+    sampler = Sampler(examples.ids, tier, job.project.config.seed, group_size)
     tokens, trained = (sampler.total(sizes.tolist()) for sizes in (examples.lengths, examples.trained_tokens))
     yield Finding(
         True, f"Work: {sampler.steps:,} steps over {tokens:,} tokens, of which {trained:,} are trained on."

@@ -5,12 +5,13 @@ import logging
 import torch
 
 from tiertune.errors import UserError
-from tiertune.examples import Encoding, Examples, untrained_tokens
+from tiertune.examples import Encoding, Examples
 from tiertune.modeling.architecture import Model, skeleton, text_model
 from tiertune.modeling.device import Runtime, choose_runtime
 from tiertune.modeling.loading import load_base
 from tiertune.modeling.losses import Loss
-from tiertune.training import adapters
+from tiertune.objectives import objective_for
+from tiertune.training import adapters, starting
 from tiertune.training.checkpoints import Checkpoint, Checkpoints
 from tiertune.training.loop import train_to_the_end
 from tiertune.training.memory import Footprint, MemoryPlan
@@ -51,9 +52,11 @@ def fit(spec: TrainSpec) -> None:
 
 def _prepare(spec: TrainSpec, shapes: Model, runtime: Runtime, ranks: Ranks) -> Run:
     tier, tokens = spec.tier, spec.tokens
-    examples, encoding = Examples(tokens / "train"), Encoding.read(tokens / "encoding.json")
-    sampler, longest = Sampler(examples.ids, tier, spec.seed), int(examples.lengths.max())
-    held_out = Examples(tokens / "eval") if tier.evaluates_while_training else None
+    examples, encoding = Examples(tokens / "train", spec.scores), Encoding.read(tokens / "encoding.json")
+    objective = objective_for(tier, encoding.classes)
+    sampler = Sampler(examples.ids, tier, spec.seed, objective.group_size)
+    longest = int(examples.lengths.max()) * objective.group_size
+    held_out = Examples(tokens / "eval", spec.scores) if tier.evaluates_while_training else None
     if held_out is not None and not held_out:
         raise UserError(
             f"{spec.name} evaluates after each epoch, and no row is held out. Raise "
@@ -75,10 +78,11 @@ def _prepare(spec: TrainSpec, shapes: Model, runtime: Runtime, ranks: Ranks) -> 
     model = _load(spec, shapes, runtime, encoding, memory, sampler.steps)
     if ranks.sharded:
         ranks.shard(model, runtime)
-    strategy = Strategy(Loss(model, encoding, runtime), tier, memory, ranks)
+    strategy = Strategy(Loss(model, encoding, runtime, objective), tier, memory, ranks)
     method = method_for(model, tier, spec.seed)
     with method.as_in_a_step():
-        stepper, check = check_shortcuts(strategy, [examples[position] for position in sampler.positions(1)])
+        first_step = [examples[position] for position in sampler.positions(1)]
+        stepper, check = check_shortcuts(strategy, objective, first_step)
     if runtime.unsloth_kernels:
         forget_earlier_passes()
     if stepper.workers:
@@ -117,7 +121,7 @@ def _load(
     else:
         model = load_base(spec.model_folder, tier, runtime, encoding, seed=spec.seed, training=True)
         if tier.has_adapter:
-            model = adapters.attach(model, tier, targets, spec.seed, steps, untrained_tokens(spec.tokens))
+            model = adapters.attach(model, tier, targets, spec.seed, steps, starting.trained_tokens(spec))
         elif text_model(model)[1] is not model.base_model:
             # Text never reaches a vision tower, and weight decay must not either.
             model.base_model.requires_grad_(False)
@@ -126,4 +130,6 @@ def _load(
             enable_checkpointing(model)
     if tier.has_adapter:
         adapters.confirm_coverage(model, shapes, tier)
+    if spec.start_adapter:
+        starting.load_adapter(model, shapes, spec.start_adapter)
     return model

@@ -7,9 +7,9 @@ from tiertune.config import Tier
 from tiertune.modeling.architecture import Model, expert_weights, projections, text_layers
 from tiertune.modeling.device import Runtime
 from tiertune.modeling.nf4 import expansion_fits
+from tiertune.training.optim import OPTIMIZERS
 
 _NF4_BYTES = 0.52
-_OPTIMIZER_BYTES = {"adamw": 8, "adamw_8bit": 2, "paged_adamw_8bit": 2, "adafactor": 0.1, "sgd": 0}
 _LIBRARY_BYTES = 10**9
 _USABLE_SHARE = 0.85
 
@@ -43,7 +43,7 @@ class Footprint:
         expands = tier.fast_path and expansion_fits(projected, runtime)
         if tier.quantized and not expands:
             weights -= (size - _NF4_BYTES) * projected
-        held = weights + trained * (4 + _OPTIMIZER_BYTES[tier.optimizer])
+        held = weights + trained * (4 + OPTIMIZERS[tier.optimizer].state_bytes)
         shards = tier.ranks if tier.sharding == "fsdp" else 1
 
         # A layer keeps about as much as its projections read and write, and checkpointing only its input.

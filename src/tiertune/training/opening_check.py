@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import cycle
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from tiertune.errors import UserError
 from tiertune.examples import IGNORED, Example
 from tiertune.modeling.architecture import Model
+from tiertune.objectives import Objective
 from tiertune.training.ranks import Ranks, local_shard
 from tiertune.training.step import Stepper
 from tiertune.training.strategy import Shortcut, Strategy
@@ -38,10 +39,12 @@ class OpeningCheck:
     """Each shortcut that failed, and how."""
 
 
-def check_shortcuts(strategy: Strategy, first_step: Sequence[Example]) -> tuple[Stepper, OpeningCheck]:
+def check_shortcuts(
+    strategy: Strategy, objective: Objective, first_step: Sequence[Example]
+) -> tuple[Stepper, OpeningCheck]:
     """A stepper with the shortcuts that pass. The weights are left as they were."""
-    task = strategy.loss.encoding.task
-    examples = [excerpt(first_step[at % len(first_step)], length, task) for at, length in enumerate(_LENGTHS)]
+    groups = zip(cycle(objective.groups(first_step)), _LENGTHS)
+    examples = [objective.excerpt(example, length) for group, length in groups for example in group]
     with _without_dropout(strategy.loss.model), _off_zero(strategy.loss.model):
         comparison = _Comparison(strategy, examples)
         taken, turned_off = strategy.shortcuts, {}
@@ -63,18 +66,6 @@ def check_shortcuts(strategy: Strategy, first_step: Sequence[Example]) -> tuple[
         log.warning("The shortcut `%s` is turned off, and training is slower for it: %s.", name, why)
     error, tolerance = (float(f"{value:.2g}") for value in (error, comparison.tolerance))
     return strategy.stepper(taken), OpeningCheck(error, tolerance, turned_off)
-
-
-def excerpt(example: Example, length: int, task: str) -> Example:
-    """Of a chat, its start, which others may share, and the tokens up to its last trained one."""
-    kept: Any = slice(length)
-    if task == "chat":
-        end = int(np.flatnonzero(example.labels != IGNORED)[-1]) + 1
-        kept = np.r_[: length // 4, end - length + length // 4 : end] if end > length else slice(end)
-    elif task == "classification":
-        # Some classifiers read the token that ends the text.
-        return replace(example, input_ids=np.r_[example.input_ids[:-1][: length - 1], example.input_ids[-1]])
-    return Example(example.id, example.input_ids[kept], example.labels[kept], example.weights[kept])
 
 
 class _Comparison:
@@ -134,11 +125,11 @@ class _Comparison:
         """
         if stepper.loss.router_loss:
             return False
-        neighbour, example = self._examples[1:]
+        neighbour, example = self._examples[-2:]
         example = replace(example, labels=np.r_[IGNORED, example.input_ids[1:]].astype(np.int32))
         example = replace(example, weights=(example.labels != IGNORED).astype(np.float32))
         before, after = (
-            stepper.loss.per_token([replace(neighbour, input_ids=tokens), example])[1][
+            stepper.loss.cross_entropy.per_token([replace(neighbour, input_ids=tokens), example])[0][
                 neighbour.trained_tokens :
             ]
             for tokens in (neighbour.input_ids, neighbour.input_ids[::-1])

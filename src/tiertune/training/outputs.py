@@ -13,6 +13,7 @@ from tiertune.modeling.architecture import Model
 from tiertune.modeling.kernels import kernels_in_use
 from tiertune.modeling.nf4 import describe_nf4
 from tiertune.training import adapters
+from tiertune.training.optim import OPTIMIZERS
 from tiertune.training.run import Run
 
 LAST_CHECKPOINT = "checkpoint"
@@ -58,12 +59,13 @@ def _progress(run: Run, best_step: int | None) -> Json:
     history, published = run.history, best_step or run.history.step
     steps = [row for row in history.metrics if "loss" in row and row["step"] <= published]
     trained_tokens = sum(row["trained_tokens"] for row in steps)
-    final_metrics = {
-        "train_loss": sum(row["loss"] * row["trained_tokens"] for row in steps) / trained_tokens,
-        "last_step_loss": steps[-1]["loss"],
-        "token_accuracy": sum(row["token_accuracy"] * row["trained_tokens"] for row in steps)
-        / trained_tokens,
-    }
+
+    def mean(name: str) -> float:
+        return float(sum(row[name] * row["trained_tokens"] for row in steps) / trained_tokens)
+
+    final_metrics = {"train_loss": mean("loss"), "last_step_loss": steps[-1]["loss"]}
+    if "token_accuracy" in steps[-1]:
+        final_metrics["token_accuracy"] = mean("token_accuracy")
     if history.evaluations:
         final_metrics["eval_loss"] = next(
             row["eval_loss"] for row in history.evaluations if row["step"] == published
@@ -91,7 +93,7 @@ def _means(run: Run, shapes: Model) -> Json:
     used = [
         *(["unsloth"] if runtime.backend == "unsloth" else []),
         *(["peft"] if tier.has_adapter else []),
-        *(["bitsandbytes"] if tier.quantized or "8bit" in tier.optimizer else []),
+        *(["bitsandbytes"] if tier.quantized or OPTIMIZERS[tier.optimizer].in_bitsandbytes else []),
         *(["fla-core"] if "fla" in kernels.values() else []),
         "transformers",
         "torch",

@@ -67,8 +67,10 @@ def _libraries(tier: Tier, runtime: Runtime) -> Iterator[Finding]:
             yield Finding(
                 False, f"The config asks for {name}, which is not installed: it is the extra `{name}`."
             )
-    if tier.optimizer == "paged_adamw_8bit" and not runtime.on_gpu:
-        yield Finding(False, "`optimizer: paged_adamw_8bit` pages a GPU's memory. On a CPU use `adamw_8bit`.")
+    if tier.optimizer.startswith("paged") and not runtime.on_gpu:
+        yield Finding(
+            False, f"`optimizer: {tier.optimizer}` pages a GPU's memory. On a CPU use `adamw_8bit`."
+        )
 
 
 def _memory(tier: Tier, runtime: Runtime, footprint: Footprint, longest: int) -> Finding:

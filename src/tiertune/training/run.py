@@ -16,7 +16,6 @@ from tiertune.errors import UserError
 from tiertune.examples import Examples
 from tiertune.files import Json
 from tiertune.modeling.device import peak_memory_bytes
-from tiertune.modeling.losses import Score
 from tiertune.training.checkpoints import Checkpoint, Checkpoints
 from tiertune.training.history import History
 from tiertune.training.methods import Method
@@ -73,11 +72,12 @@ class Run:
         # Seeded per step, so that dropout after a resume needs no saved random state.
         torch.manual_seed(draw(self.spec.seed, "step", step, self.stepper.ranks.rank))
         self.method.before_step(step, optimizer)
-        score = self.stepper.gradients([self.examples[position] for position in self.sampler.positions(step)])
+        examples = [self.examples[position] for position in self.sampler.positions(step)]
+        metrics = self.stepper.gradients(examples)
         self.method.add_penalty()
         gradients = [each.grad for each in self.parameters.values() if each.grad is not None]
         total_norm = torch.nn.utils.get_total_norm(gradients)
-        loss, norm = _mean(score), float(getattr(total_norm, "full_tensor", total_norm.detach)())
+        loss, norm = metrics.pop("loss"), float(getattr(total_norm, "full_tensor", total_norm.detach)())
         self._refuse_unless_finite(step, loss=loss, gradient=norm)
         self._row = {
             "step": step,
@@ -85,8 +85,8 @@ class Run:
             "loss": loss,
             "learning_rate": optimizer.param_groups[0]["lr"],
             "grad_norm": norm,
-            "token_accuracy": score.correct_tokens / score.trained_tokens,
-            "trained_tokens": score.trained_tokens,
+            **metrics,
+            "trained_tokens": sum(example.trained_tokens for example in examples),
         }
         return total_norm
 
@@ -128,7 +128,7 @@ class Run:
             local_shard(parameter).copy_(saved[name])
 
     def _evaluate(self, held_out: Examples, step: int) -> Json:
-        loss = _mean(self.stepper.score(list(held_out)))
+        loss = self.stepper.score(list(held_out))["loss"]
         self._refuse_unless_finite(step, **{"held-out loss": loss})
         log.info("%s  held-out loss %.4f after step %d", self.spec.name, loss, step)
         return {"step": step, "epoch": self.sampler.epoch(step), "eval_loss": loss}
@@ -167,7 +167,3 @@ class Run:
                     f"The {name} of {self.spec.name} is not finite ({value}) at step {step}, so "
                     "nothing was published. Lower `learning_rate`, or set `precision: fp32`."
                 )
-
-
-def _mean(score: Score) -> float:
-    return score.loss_sum / score.trained_tokens

@@ -11,8 +11,10 @@ from tiertune.config import Tier
 class Sampler:
     """Steps count from 1. Every example is in each epoch once, so an epoch's last step may be short."""
 
-    def __init__(self, ids: Sequence[str], tier: Tier, seed: int) -> None:
-        self._ids, self._seed, self._size = ids, seed, tier.examples_per_step
+    def __init__(self, ids: Sequence[str], tier: Tier, seed: int, group_size: int = 1) -> None:
+        """A group of consecutive examples, such as a preference pair, is drawn and counted as one."""
+        self._ids, self._seed, self._group_size = ids, seed, group_size
+        self._size = tier.examples_per_step * group_size
         self._orders: dict[int, list[int]] = {}
         self.steps_per_epoch = math.ceil(len(ids) / self._size)
         uncapped = self.steps_per_epoch * tier.num_epochs
@@ -50,9 +52,9 @@ class Sampler:
         # A digest, as no library promises that its generator keeps its stream between versions.
         turns: Counter[str] = Counter()
         keys = []
-        for row in self._ids:
+        for row in self._ids[:: self._group_size]:
             turns[row] += 1
-            keys.append(draw(self._seed, epoch, row, turns[row]))
+            keys += [draw(self._seed, epoch, row, turns[row])] * self._group_size
         return sorted(range(len(keys)), key=keys.__getitem__)
 
 

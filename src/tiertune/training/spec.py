@@ -17,5 +17,8 @@ class TrainSpec(BaseModel, frozen=True):
     scratch: Path
     out: Path
     tracker_logs: Path
+    scores: Path | None = None
+    """The score stage's build, where the objective has one."""
+    start_adapter: Path | None = None
     continues: Path | None = None
     """The finished build whose last checkpoint this run starts from."""

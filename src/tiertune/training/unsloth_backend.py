@@ -49,6 +49,7 @@ def load_with_unsloth(spec: TrainSpec, runtime: Runtime, targets: list[str], che
         r=tier.lora_r,
         lora_alpha=tier.lora_alpha,
         lora_dropout=tier.lora_dropout,
+        use_rslora=tier.use_rslora,
         bias="none",
         target_modules=targets,
         **shared,

@@ -13,7 +13,9 @@ def fuse(model: Model, on: bool) -> None:
     for module in model.modules():
         if getattr(vars(module).get("forward"), "func", None) is _lora:
             del module.forward
-        plain = type(module) is lora.Linear and type(module.base_layer) is nn.Linear
+        plain = (
+            type(module) is lora.Linear and type(module.base_layer) is nn.Linear and not module.lora_variant
+        )
         if on and plain and isinstance(module.lora_dropout["default"], nn.Identity):
             module.forward = partial(_lora, module)
 

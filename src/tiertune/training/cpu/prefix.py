@@ -15,7 +15,7 @@ from transformers import DynamicCache, DynamicLayer
 
 from tiertune.examples import IGNORED, Example
 from tiertune.modeling.architecture import text_model
-from tiertune.modeling.losses import Loss, Score, probe_example
+from tiertune.modeling.losses import Loss, probe_example
 
 # A pass of its own reads every weight twice more, and the other workers wait for it.
 _LEAST_SAVED_TOKENS = 128
@@ -52,12 +52,18 @@ class Prefix:
         """What an example's loss must be differentiated by, besides the parameters."""
         return [stand_in for stand_in in self.stand_ins if stand_in.requires_grad]
 
-    def loss_of(self, example: Example) -> tuple[Tensor, list[Score]]:
+    def loss_of(self, group: Sequence[Example]) -> tuple[Tensor, Tensor, Tensor]:
         if not self.length:
-            return self.loss([example])
-        rest = {name: getattr(example, name)[self.length :] for name in ("input_ids", "labels", "weights")}
-        cache = DynamicCache(zip(self.stand_ins[0::2], self.stand_ins[1::2], strict=True))
-        return self.loss([replace(example, **rest)], cache)
+            return self.loss(group)
+        rest = slice(self.length, None)
+        examples = [
+            replace(
+                each, input_ids=each.input_ids[rest], labels=each.labels[rest], weights=each.weights[rest]
+            )
+            for each in group
+        ]
+        states = [state.expand(len(group), -1, -1, -1) for state in self.stand_ins]
+        return self.loss(examples, DynamicCache(zip(states[0::2], states[1::2], strict=True)))
 
     def gradients(self, parameters: Sequence[Tensor], to_inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         """The parameters' part in the gradients of `inputs`."""
@@ -77,12 +83,12 @@ def shared_length(examples: Sequence[Example]) -> int:
 @torch.no_grad()
 def can_share(loss: Loss) -> bool:
     """Not with a recurrent or sliding layer, nor with gradient checkpointing, which turns the cache off."""
-    example = probe_example(1, untrained=6)
+    loss, example = loss.cross_entropy, probe_example(1, untrained=6)
     try:
         layers = DynamicCache(config=text_model(loss.model)[1].config).layers
         if loss.model.is_gradient_checkpointing or any(type(layer) is not DynamicLayer for layer in layers):
             return False
-        after_prefix = Prefix.computed(loss, example, 5).loss_of(example)[0]
+        after_prefix = Prefix.computed(loss, example, 5).loss_of([example])[0]
     except (AttributeError, LookupError, RuntimeError, TypeError, ValueError):
         return False  # The model has a cache of its own.
     return loss.agree(after_prefix, loss([example])[0])

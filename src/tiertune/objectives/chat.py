@@ -3,6 +3,8 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,23 +14,53 @@ from tiertune.files import Json
 from tiertune.modeling.prompts import TOOL_OUTPUT, Prompts, Unencodable
 from tiertune.modeling.prompts.template import Turn, spellings
 from tiertune.modeling.prompts.text import Ids
+from tiertune.objectives.base import Decode, Objective, Segment
 from tiertune.records import Message, Record
 
 Weights = NDArray[np.float32]
 
 
-def chat_examples(record: Record, prompts: Prompts) -> list[Example]:
+class Chat(Objective):
+    def examples(self, record: Record, prompts: Prompts) -> list[Example]:
+        return chat_examples(record, prompts, self.tier.train_on)
+
+    def segments(self, example: Example, decode: Decode) -> list[Segment]:
+        ids, segments, end, shown = example.input_ids.tolist(), [], 0, 0
+        for trained, run in groupby((example.labels != IGNORED).tolist()):
+            # A run decoded alone would lose its leading space, or start inside a character.
+            end += len(list(run))
+            text = decode(ids[:end])
+            text = text.rstrip("\ufffd") if end < len(ids) else text
+            segments.append(Segment(text[shown:], trained))
+            shown = len(text)
+        return segments
+
+    def excerpt(self, example: Example, length: int) -> Example:
+        """Its start, which others may share, and the tokens up to its last trained one."""
+        end = int(np.flatnonzero(example.labels != IGNORED)[-1]) + 1
+        both_ends = np.r_[: length // 4, end - length + length // 4 : end]
+        return _part(example, both_ends if end > length else slice(end))
+
+    def cut(self, example: Example, record: Record, prompts: Prompts) -> Example:
+        """A cut answer gets no stop token, which would teach the model to stop in mid-sentence."""
+        return _part(example, slice(self.tier.max_seq_length))
+
+
+OBJECTIVE = Chat
+
+
+def chat_examples(record: Record, prompts: Prompts, train_on: str) -> list[Example]:
     """One example, or one more for each answer whose prompt does not continue the tokens so far."""
     if record.messages is None:
         return [_text_example(record, prompts)]
     messages, tools = prompts.prepare(record.messages), prompts.text.escape(record.tools)
     sequences: list[tuple[Ids, Weights]] = []
-    for at in _answers(messages, prompts.settings.train_on):
+    for at in _answers(messages, train_on):
         turn = prompts.template.turn(messages[:at], messages[at], tools)
         prompt = prompts.text.remembered_ids(turn.prompt)
         completion = prompts.text.ids_after(turn.completion, turn.prompt)
         weights = np.zeros(len(prompt) + len(completion), np.float32)
-        if prompts.settings.train_on == "all":
+        if train_on == "all":
             weights[: len(prompt)] = _prompt_weights(len(prompt), turn, messages[:at], tools, prompts)
         weights[len(prompt) :] = _answer_weights(turn, messages[at], prompts) * messages[at].get("weight", 1)
         if sequences:
@@ -109,6 +141,13 @@ def _text_example(record: Record, prompts: Prompts) -> Example:
     if ids[-1:] != [prompts.text.eos_id]:
         ids.append(prompts.text.eos_id)
     return _example(record.id, np.array(ids, np.int32), np.ones(len(ids), np.float32))
+
+
+def _part(example: Example, kept: Any) -> Example:
+    trained, scores = example.labels != IGNORED, example.scores
+    if scores is not None:
+        scores = scores[(np.cumsum(trained) - 1)[kept][trained[kept]]]
+    return Example(example.id, example.input_ids[kept], example.labels[kept], example.weights[kept], scores)
 
 
 def _example(name: str, input_ids: Ids, weights: Weights) -> Example:

@@ -1,0 +1,38 @@
+"""A tier's examples to a teacher's or the starting model's log-probabilities. A killed run resumes."""
+
+from functools import partial
+
+from tiertune.chain.runner import Work, run
+from tiertune.errors import exit_on_user_error
+from tiertune.examples import Encoding, Examples
+from tiertune.jobs.scores import Score
+from tiertune.modeling.device import Runtime, choose_runtime
+
+
+def score(job: Score, runtime: Runtime, work: Work) -> None:
+    from tiertune.modeling.loading import load_base, load_tuned
+    from tiertune.modeling.losses import Loss
+    from tiertune.objectives import objective_for
+    from tiertune.tokens.base_model import text_config
+    from tiertune.training.scoring import require_same_tokenizer, write_scores
+
+    encoded, scorer = job.encode.folder, job.scorer
+    encoding, base = Encoding.read(encoded / "encoding.json"), scorer.base_model.model_folder
+    if job.trained is None:
+        model = load_base(base, scorer.tier, runtime, encoding, seed=job.project.config.seed)
+    else:
+        if job.tier.teacher:
+            require_same_tokenizer(encoded / "tokenizer", job.trained, job.tier.teacher)
+        model = load_tuned(base, job.trained, scorer.tier, runtime, encoding)
+
+    size = encoding.vocabulary_size or text_config(job.base_model.model_folder)["vocab_size"]
+    loss = Loss(model, encoding, runtime, objective_for(job.tier).scorer(size)).with_fused_head()
+    for split in job.splits:
+        write_scores(loss, Examples(encoded / split), work.scratch, work.out / f"{split}.bin")
+
+
+if __name__ == "__main__":
+    with exit_on_user_error():
+        job = Score.from_command_line()
+        runtime = choose_runtime(job.scorer.tier)
+        run(job, partial(score, job, runtime), found={"precision": runtime.precision})
