@@ -31,7 +31,7 @@ def test_the_step_is_trls_however_it_is_split(kind):
     assert abs(expected[0] - math.log(2)) > 0.005
     for batch_size in (1, 4):
         assert_same_step(computed(Stepper(loss, batch_size), examples), expected, 1e-3)
-    for batching in ("auto", "packed", "padded"):
+    for batching in ("auto", "padded", "packed"):
         stepper, check = checked(loss, examples=examples, batching=batching)
         assert not check.turned_off and stepper.loss.fused_head
         assert stepper.shares_prefix == ((kind, batching) == ("llama", "auto"))

@@ -28,6 +28,8 @@ class Kind:
         return self.path.startswith("bitsandbytes")
 
 
+# What transformers gives Lion in place of its own.
+_BETAS = {"betas": (0.9, 0.999)}
 OPTIMIZERS = {
     "adamw": Kind("torch.optim.AdamW", 8, {"fused": True}),
     "adafactor": Kind(
@@ -38,14 +40,14 @@ OPTIMIZERS = {
     "rmsprop": Kind("torch.optim.RMSprop", 4),
     "adamw_8bit": Kind("bitsandbytes.optim.AdamW8bit", 2),
     "rmsprop_bnb_8bit": Kind("bitsandbytes.optim.RMSprop8bit", 1),
-    "lion_32bit": Kind("bitsandbytes.optim.Lion32bit", 4),
-    "lion_8bit": Kind("bitsandbytes.optim.Lion8bit", 1),
+    "lion_32bit": Kind("bitsandbytes.optim.Lion32bit", 4, _BETAS),
+    "lion_8bit": Kind("bitsandbytes.optim.Lion8bit", 1, _BETAS),
     "ademamix": Kind("bitsandbytes.optim.AdEMAMix", 12),
     "ademamix_8bit": Kind("bitsandbytes.optim.AdEMAMix8bit", 3),
     "paged_adamw_32bit": Kind("bitsandbytes.optim.PagedAdamW32bit", 8),
     "paged_adamw_8bit": Kind("bitsandbytes.optim.PagedAdamW8bit", 2),
-    "paged_lion_32bit": Kind("bitsandbytes.optim.PagedLion32bit", 4),
-    "paged_lion_8bit": Kind("bitsandbytes.optim.PagedLion8bit", 1),
+    "paged_lion_32bit": Kind("bitsandbytes.optim.PagedLion32bit", 4, _BETAS),
+    "paged_lion_8bit": Kind("bitsandbytes.optim.PagedLion8bit", 1, _BETAS),
     "paged_ademamix_32bit": Kind("bitsandbytes.optim.PagedAdEMAMix", 12),
     "paged_ademamix_8bit": Kind("bitsandbytes.optim.PagedAdEMAMix8bit", 3),
 }
