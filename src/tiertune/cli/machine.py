@@ -65,6 +65,9 @@ def _machine() -> Iterator[Finding]:
 def _tier(job: Train, tokens_per_second: float | None, configfile: Path) -> Iterator[Finding]:
     from tiertune.training.diagnosis import diagnose, model_is_here
 
+    if (maker := job.base_model.maker) and Plan().reason(maker):
+        yield Finding(True, f"Work: known once its base, {job.tier.model}, is built. Ask again then.")
+        return
     # Counting steps takes the tokens, which training would make first in any case.
     if model_is_here(job) and Plan().reason(job.encode):
         snakemake(

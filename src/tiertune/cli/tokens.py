@@ -12,6 +12,7 @@ from tiertune.chain.plan import Plan
 from tiertune.chain.project import Project
 from tiertune.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, TierOption
 from tiertune.config import load_config
+from tiertune.errors import UserError
 from tiertune.jobs.tokens import Encode
 from tiertune.terminal import printable
 from tiertune.workflow.launch import snakemake
@@ -38,6 +39,8 @@ def show_tokens(
 
     config = load_config(configfile)
     job = Encode(Project(config), config.tier_name(tier))
+    if (maker := job.base_model.maker) and Plan().reason(maker):
+        raise UserError(f"{job.name} has the tokenizer of {job.tier.model}. Build that first.")
     if Plan().reason(job):
         snakemake([job.receipt_path], configfile=configfile, to_stderr=True)
 

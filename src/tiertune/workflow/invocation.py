@@ -109,9 +109,10 @@ class Invocation:
         return line
 
     def downloads(self, _: Wildcards) -> list[str]:
-        """The receipts of all jobs that use the network."""
+        """The receipts of all jobs that use the network. A model that another tier makes is no download."""
         with exit_on_user_error():
-            return [str(job.receipt_path) for job in Compare(self.project).upstream() if job.online]
+            jobs = Compare(self.project).upstream()
+            return [str(job.receipt_path) for job in jobs if job.online and not job.needs()]
 
     def container(self, _: Wildcards) -> str | None:
         return self._usable_image
