@@ -1,11 +1,13 @@
 """A tier's examples to a teacher's or the starting model's log-probabilities. A killed run resumes."""
 
+from dataclasses import replace
 from functools import partial
 
 from tiertune.chain.runner import Work, run
 from tiertune.errors import exit_on_user_error
 from tiertune.examples import Encoding, Examples
 from tiertune.jobs.scores import Score
+from tiertune.jobs.tokens import Encode
 from tiertune.modeling.device import Runtime, choose_runtime
 
 
@@ -18,14 +20,17 @@ def score(job: Score, runtime: Runtime, work: Work) -> None:
 
     encoded, scorer = job.encode.folder, job.scorer
     encoding, base = Encoding.read(encoded / "encoding.json"), scorer.base_model.model_folder
+    size = encoding.vocabulary_size or text_config(job.base_model.model_folder)["vocab_size"]
     if job.trained is None:
         model = load_base(base, scorer.tier, runtime, encoding, seed=job.project.config.seed)
     else:
         if job.tier.teacher:
             require_same_tokenizer(encoded / "tokenizer", job.trained, job.tier.teacher)
+            # Of two models with one tokenizer, only the teacher may have had to grow its embeddings.
+            grown = Encoding.read(Encode(job.project, scorer.name).folder / "encoding.json").vocabulary_size
+            encoding = replace(encoding, vocabulary_size=encoding.vocabulary_size or grown)
         model = load_tuned(base, job.trained, scorer.tier, runtime, encoding)
 
-    size = encoding.vocabulary_size or text_config(job.base_model.model_folder)["vocab_size"]
     loss = Loss(model, encoding, runtime, objective_for(job.tier).scorer(size)).with_fused_head()
     for split in job.splits:
         write_scores(loss, Examples(encoded / split), work.scratch, work.out / f"{split}.bin")
