@@ -1,8 +1,12 @@
 # Raw datasets -> one corpus -> a model per tier -> eval reports and exports.
+#
+# Each rule in rules/ is a stage. RunStage(Train) runs scripts/train.py, which logs to results/logs/ and
+# leaves a receipt. FedBy("train") is the receipts of those `train` jobs that the config calls for, if any.
 
 from snakemake.utils import min_version
 
 from tiertune.workflow.invocation import Invocation
+from tiertune.workflow.stages import FedBy, RunStage
 
 min_version("9.27")
 
@@ -19,6 +23,10 @@ wildcard_constraints:
 
 onstart:
     this.start()
+
+
+onsuccess:
+    this.due.refuse_skipped()
 
 
 rule all:
@@ -39,4 +47,4 @@ include: "rules/evaluate.smk"
 include: "rules/export.smk"
 
 
-this.place_rules()
+this.connect_rules()

@@ -2,84 +2,51 @@ from tiertune.jobs.evaluation import Compare, Evaluate, FetchBenchmarks, Gate, P
 
 
 rule fetch_benchmarks:
-    input:
-        this.inputs(FetchBenchmarks),
     output:
         receipt="results/store/receipts/fetch_benchmarks.all.json",
-    log:
-        "results/logs/fetch_benchmarks.all.log",
-    params:
-        reason=this.reason(FetchBenchmarks),
-        command=this.command(FetchBenchmarks),
-    message:
-        "{params.reason}"
     shell:
-        "exec {params.command}"
+        RunStage(FetchBenchmarks)
 
 
 rule predict:
     input:
-        this.inputs(Predict),
+        weights=FedBy("train"),
+        tokens=FedBy("encode"),
+        model=FedBy("fetch_model"),
+        benchmarks=FedBy("fetch_benchmarks"),
     output:
         receipt="results/store/receipts/predict.{tier}.json",
-    log:
-        "results/logs/predict.{tier}.log",
-    params:
-        reason=this.reason(Predict),
-        command=this.command(Predict),
-    message:
-        "{params.reason}"
     shell:
-        "exec {params.command}"
+        RunStage(Predict, on_device=True)
 
 
 rule evaluate:
     input:
-        this.inputs(Evaluate),
+        predictions=FedBy("predict"),
+        final=FedBy("publish"),
     output:
         receipt="results/store/receipts/evaluate.{tier}.json",
         report="results/{tier}/eval/report.json",
         page="results/{tier}/eval/report.html",
         predictions="results/{tier}/eval/predictions.jsonl",
-    log:
-        "results/logs/evaluate.{tier}.log",
-    params:
-        reason=this.reason(Evaluate),
-        command=this.command(Evaluate),
-    message:
-        "{params.reason}"
     shell:
-        "exec {params.command}"
+        RunStage(Evaluate)
 
 
 rule gate:
     input:
-        this.inputs(Gate),
+        report=FedBy("evaluate"),
     output:
         receipt="results/store/receipts/gate.{tier}.json",
-    log:
-        "results/logs/gate.{tier}.log",
-    params:
-        reason=this.reason(Gate),
-        command=this.command(Gate),
-    message:
-        "{params.reason}"
     shell:
-        "exec {params.command}"
+        RunStage(Gate)
 
 
 rule compare:
     input:
-        this.inputs(Compare),
+        reports=FedBy("evaluate"),
     output:
         receipt="results/store/receipts/compare.all.json",
         page="results/report.html",
-    log:
-        "results/logs/compare.all.log",
-    params:
-        reason=this.reason(Compare),
-        command=this.command(Compare),
-    message:
-        "{params.reason}"
     shell:
-        "exec {params.command}"
+        RunStage(Compare)

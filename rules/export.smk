@@ -6,64 +6,39 @@ from tiertune.jobs.export import Convert, Merge
 
 rule merge:
     input:
-        this.inputs(Merge),
+        final=FedBy("publish"),
+        passed=FedBy("gate"),
     output:
-        stored=temp(touch(".snakemake/tiertune/stored/merge.{tier}")),
-    log:
-        "results/logs/merge.{tier}.log",
-    params:
-        reason=this.reason(Merge),
-        command=this.command(Merge),
-    message:
-        "{params.reason}"
+        stored=temp(touch(".snakemake/tiertune/stored/merge.{tier}.done")),
     shell:
-        "exec {params.command} --store-only"
+        RunStage(Merge, on_device=True, store_only=True)
 
 
 rule publish_merged:
     input:
-        this.inputs(Merge, after=rules.merge.output),
+        stored=rules.merge.output.stored,
     output:
         receipt="results/store/receipts/merge.{tier}.json",
         merged=directory("results/{tier}/merged"),
-    log:
-        "results/logs/publish_merged.{tier}.log",
-    params:
-        command=this.command(Merge, only_copies=True),
-    message:
-        "merge.{wildcards.tier}: its build is copied from the store"
     shell:
-        "exec {params.command}"
+        RunStage(Merge)
 
 
 rule convert:
     input:
-        this.inputs(Convert),
+        merged=FedBy("merge"),
     output:
-        stored=temp(touch(".snakemake/tiertune/stored/convert.{tier}")),
-    log:
-        "results/logs/convert.{tier}.log",
-    params:
-        reason=this.reason(Convert),
-        command=this.command(Convert),
-    message:
-        "{params.reason}"
+        stored=temp(touch(".snakemake/tiertune/stored/convert.{tier}.done")),
     shell:
-        "exec {params.command} --store-only"
+        RunStage(Convert, on_device=True, store_only=True)
 
 
 rule publish_gguf:
     input:
-        this.inputs(Convert, after=rules.convert.output),
+        stored=rules.convert.output.stored,
     output:
         receipt="results/store/receipts/convert.{tier}.json",
         gguf="results/{tier}/model.gguf",
         check="results/{tier}/model.gguf.json",
-    log:
-        "results/logs/publish_gguf.{tier}.log",
-    params:
-        command=this.command(Convert, only_copies=True),
-    message:
-        "convert.{wildcards.tier}: its build is copied from the store"
     shell:
-        "exec {params.command}"
+        RunStage(Convert)

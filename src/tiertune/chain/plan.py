@@ -1,6 +1,6 @@
 """Which jobs are due, and why. File times play no part."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -18,12 +18,13 @@ _SHOWN = 4
 class Plan:
     """The state of a project's jobs at one moment."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_forced: Callable[[Job], bool] = lambda _: False) -> None:
+        self._is_forced = is_forced
         self.reason = cache(self._printable_reason)
 
     def _printable_reason(self, job: Job) -> str | None:
         """Snakemake shows it, and it may hold a file's name or a setting's text."""
-        reason = self._reason(job)
+        reason = self._reason(job) or ("it was asked for" if self._is_forced(job) else None)
         return reason and printable_line(reason)
 
     def _reason(self, job: Job) -> str | None:

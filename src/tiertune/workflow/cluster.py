@@ -7,9 +7,6 @@ import socket
 from tiertune.config import Tier
 from tiertune.config.resources import TIME_LIMIT_SIGNAL
 
-ON_DEVICE = ("score", "train", "predict", "merge", "convert")
-"""The stages that run a model. The others get the profile's default resources."""
-
 RESOURCES = (
     *("cpus_per_task", "mem_mb", "runtime", "slurm_partition"),
     *("gres", "nodes", "mpi", "tasks", "tasks_per_gpu"),

@@ -1,4 +1,4 @@
-"""One invocation of Snakemake: its config, and what each rule is told about its job."""
+"""One invocation of Snakemake: its config, and the command that each job runs."""
 
 import atexit
 import logging
@@ -6,16 +6,14 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import IO
 
 from tiertune.chain.drift import report_drift
-from tiertune.chain.job import Job
 from tiertune.chain.locks import lock
-from tiertune.chain.plan import Plan
 from tiertune.chain.project import RUN_LOCK, SCRATCH, Project
 from tiertune.config import Tier, load_config
 from tiertune.errors import UserError, exit_on_user_error
@@ -24,10 +22,12 @@ from tiertune.jobs.models import TierJob
 from tiertune.logs import start_logging
 from tiertune.startup import collect_garbage_rarely
 from tiertune.workflow import cluster, inside
+from tiertune.workflow.due import DueJobs
 from tiertune.workflow.image import Image, surrounding_digest
-from tiertune.workflow.placement import Placement, Rule, Wildcards, Workflow
+from tiertune.workflow.placement import Placement
 from tiertune.workflow.preemption import fail_lost_jobs
 from tiertune.workflow.signals import IGNORING_THE_TERMINAL, forward_stops
+from tiertune.workflow.stages import RunStage, StageRule, Wildcards, Workflow
 
 log = logging.getLogger(__name__)
 
@@ -37,76 +37,17 @@ _IMAGE_STAMP = "TIERTUNE_IMAGE_STAMP"
 
 
 class Invocation:
-    """Tiertune decides by content which jobs are due. Snakemake orders them and carries them out.
-
-    Every job reads a snapshot of the config that is written anew for each invocation, and so is newer
-    than any output. A job that is not due has all its inputs marked `ancient`, and Snakemake leaves it.
-    """
-
     def __init__(self, workflow: Workflow, ancient: Callable[[str], str]) -> None:
         collect_garbage_rarely()
         start_logging()
         self._workflow = workflow
-        self._ancient = ancient
-        self._plan = Plan()
+        self.due = DueJobs(workflow, ancient)
         self._lock: IO[bytes] | None = None
         self._job_prefix: tuple[str, ...] = ()
-        self._stages: dict[Callable[[Wildcards], str], type[Job]] = {}
         with exit_on_user_error():
             self.project = self._load() if workflow.is_main_process else self._inherit()
         self._image = Image.named_in(self.project.config)
         self._placement = Placement(workflow, self._tier)
-
-    def inputs(
-        self, stage: type[Job], suffix: str = "", *, after: Sequence[str] = ()
-    ) -> Callable[[Wildcards], list[str]]:
-        """The receipts of the jobs that a job needs, the config, and the outputs of the rules in `after`."""
-
-        def paths(wildcards: Wildcards) -> list[str]:
-            job = self._job(stage, wildcards, suffix)
-            with exit_on_user_error():
-                paths = [*(str(need.receipt_path) for need in job.needs()), str(self.snapshot)]
-                paths += [pattern.format_map(dict(wildcards.items())) for pattern in after]
-                self._date_before_snapshot(job.receipt_path)
-                if not self._reason(job):
-                    return list(map(self._ancient, paths))
-                return [*paths, *(str(check.receipt_path) for check in job.checks())]
-
-        return paths
-
-    def reason(self, stage: type[Job], suffix: str = "") -> Callable[[Wildcards], str]:
-        def line(wildcards: Wildcards) -> str:
-            job = self._job(stage, wildcards, suffix)
-            return f"{job.label}: {self._reason(job) or 'it was asked for'}"
-
-        return line
-
-    def command(
-        self, stage: type[Job], suffix: str = "", *, only_copies: bool = False
-    ) -> Callable[[Wildcards], str]:
-        """A job that `only_copies` a stored build needs no device."""
-
-        def line(wildcards: Wildcards) -> str:
-            python = "python" if self._image else sys.executable
-            on_device = stage.stage in cluster.ON_DEVICE and not only_copies
-            cards = self._placement.on_own_cards(stage.stage, wildcards, python) if on_device else []
-            if self._image:
-                command = self._image.stage_command(stage.stage, os.environ.get(_IMAGE_STAMP, "none"), cards)
-            else:
-                command = [*cards, python, "-P", str(inside.script(stage.stage))]
-            if self._spans_nodes(stage, wildcards):
-                entry = (
-                    self._image.entry(self._workflow.deployment_settings.apptainer_args)
-                    if self._image
-                    else []
-                )
-                command = [*cluster.on_every_node(self._tier(wildcards)), *entry, *command]
-            arguments = [self._job(stage, wildcards, suffix).name, "--snapshot", str(self.snapshot)]
-            return shlex.join([*self._job_prefix, *command, *arguments])
-
-        if not only_copies:
-            self._stages[line] = stage
-        return line
 
     def downloads(self, _: Wildcards) -> list[str]:
         """The receipts of all jobs that use the network. A model that another tier makes is no download."""
@@ -117,17 +58,13 @@ class Invocation:
     def container(self, _: Wildcards) -> str | None:
         return self._usable_image
 
-    def place_rules(self) -> None:
-        """Downloads run where Snakemake does, since a cluster's nodes may have no network.
-
-        Rules that run a model get their tier's resources, unless the user has set one of that name.
-        """
+    def connect_rules(self) -> None:
+        """Give each rule that runs a stage its inputs, its command and its place to run."""
         for rule in self._workflow.rules:
-            stage = self._stages.get(rule.params.get("command"))
-            if stage and stage.online:
-                self._workflow.localrules(rule.name)
-            elif stage and stage.stage in cluster.ON_DEVICE:
-                self._place_on_device(rule, stage)
+            if isinstance(rule.shellcmd, RunStage):
+                stage = StageRule(rule, self.project)
+                self.due.connect(stage)
+                self._place(stage)
 
     def start(self) -> None:
         """Snakemake's own lock outlives a kill and wants `--unlock`, so the profile turns it off for ours."""
@@ -144,13 +81,16 @@ class Invocation:
         if self._workflow.non_local_exec or "fetch" in self._workflow.dag_settings.targets:
             os.environ["TIERTUNE_FETCH_ONLY"] = "1"
         forward_stops(str(self.snapshot), on_cluster=self._workflow.non_local_exec)
+        if self._workflow.touch:
+            log.warning("--touch changes only file times. Tiertune's stages stay due, whatever follows.")
         scheduler = self._workflow.scheduler
         if self._workflow.local_exec:
             self._job_prefix = IGNORING_THE_TERMINAL
             # It is meant for clusters, and Snakemake cannot exit before its last timer has run out.
             scheduler.job_rate_limiter = None
-        elif self._workflow.executor_plugin.name == "slurm":
-            fail_lost_jobs(scheduler._executor)
+        submitted = [job for job in self._workflow.dag.needrun_jobs() if not job.is_local]
+        if submitted and self._workflow.executor_plugin.name == "slurm":
+            fail_lost_jobs(scheduler.get_executor(submitted[0]))
 
     def _load(self) -> Project:
         configfiles = self._workflow.config_settings.configfiles
@@ -201,30 +141,36 @@ class Invocation:
         with exit_on_user_error():
             raise UserError(obstacle)
 
-    def _place_on_device(self, rule: Rule, stage: type[Job]) -> None:
-        self._placement.give_resources(rule, stage.stage)
-        # srun is on the host, so a job on several nodes enters the image by itself.
-        rule.container_img = lambda wildcards: (
-            None if self._spans_nodes(stage, wildcards) else self._usable_image
-        )
+    def _place(self, stage: StageRule) -> None:
+        """Downloads run where Snakemake does, since a cluster's nodes may have no network."""
+        # It takes `output`, so that Snakemake does not compare it with the command of the last run.
+        stage.rule.set_params(command=lambda wildcards, output: self._command(stage, wildcards))
+        if stage.job_class.online:
+            self._workflow.localrules(stage.rule.name)
+        elif stage.on_device:
+            self._placement.give_resources(stage.rule, stage.job_class.stage)
+            # srun is on the host, so a job on several nodes enters the image by itself.
+            stage.rule.container_img = lambda wildcards: (
+                None if self._spans_nodes(stage, wildcards) else self._usable_image
+            )
 
-    def _spans_nodes(self, stage: type[Job], wildcards: Wildcards) -> bool:
-        in_cluster_job = self._workflow.remote_exec and stage.stage in cluster.ON_DEVICE
-        return bool(in_cluster_job) and cluster.nodes(stage.stage, self._tier(wildcards)) > 1
+    def _command(self, stage: StageRule, wildcards: Wildcards) -> str:
+        job, image = stage.job(wildcards), self._image
+        python = "python" if image else sys.executable
+        cards = self._placement.on_own_cards(job.stage, wildcards, python) if stage.on_device else []
+        if image:
+            command = image.stage_command(job.stage, os.environ.get(_IMAGE_STAMP, "none"), cards)
+        else:
+            command = [*cards, python, "-P", str(inside.script(job.stage))]
+        if self._spans_nodes(stage, wildcards):
+            entry = image.entry(self._workflow.deployment_settings.apptainer_args) if image else []
+            command = [*cluster.on_every_node(self._tier(wildcards)), *entry, *command]
+        return shlex.join([*self._job_prefix, *command, job.name, "--snapshot", str(self.snapshot)])
 
-    def _reason(self, job: Job) -> str | None:
-        return self._plan.reason(job) if self._workflow.is_main_process else "it was submitted"
-
-    def _date_before_snapshot(self, receipt: Path) -> None:
-        """Results may come from a machine with a later clock. Snakemake would skip a due job, or fail it."""
-        now = self.snapshot.stat().st_mtime
-        if receipt.exists() and receipt.stat().st_mtime >= now:
-            os.utime(receipt, (now - 2, now - 2))
+    def _spans_nodes(self, stage: StageRule, wildcards: Wildcards) -> bool:
+        in_cluster_job = self._workflow.remote_exec and stage.on_device
+        return bool(in_cluster_job) and cluster.nodes(stage.job_class.stage, self._tier(wildcards)) > 1
 
     def _tier(self, wildcards: Wildcards) -> Tier:
         with exit_on_user_error():
             return TierJob(self.project, wildcards.tier).tier
-
-    def _job(self, stage: type[Job], wildcards: Wildcards, suffix: str) -> Job:
-        """A rule has at most one wildcard: the source or tier."""
-        return stage(self.project, next(iter(wildcards), "all") + suffix)

@@ -6,11 +6,7 @@ from typing import Any
 from tiertune.config import Tier
 from tiertune.workflow import cluster
 from tiertune.workflow.cards import Cards
-
-Rule = Any
-Wildcards = Any
-Workflow = Any
-"""Snakemake's objects of these names."""
+from tiertune.workflow.stages import Rule, Wildcards, Workflow
 
 _LOCAL_MODELS = "local_models"
 """The resource that keeps `--cores 8` from putting two models on one GPU."""
@@ -30,7 +26,7 @@ class Placement:
         def resource(name: str) -> Callable[[Wildcards], int | str | None]:
             return lambda wildcards: cluster.resources(stage, self._tier_of(wildcards)).get(name)
 
-        set_by_user = self._workflow.resource_settings._parsed_overwrite_resources.get(rule.name, {})
+        set_by_user = self._workflow.resource_settings.overwrite_resources.get(rule.name, {})
         for name in cluster.RESOURCES:
             if name not in set_by_user:
                 rule.resources[name] = resource(name)

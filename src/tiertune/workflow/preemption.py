@@ -19,7 +19,7 @@ def fail_lost_jobs(executor: Executor) -> None:
 
     async def check(active_jobs: list[SubmittedJob]) -> AsyncIterator[SubmittedJob]:
         running = [job async for job in check_active_jobs(active_jobs)]
-        known = _known_jobs(executor.run_uuid, executor._submitted_job_clusters) if running else None
+        known = _known_jobs(executor.run_uuid, _clusters(running)) if running else None
         for job in running:
             name = job.external_jobid
             if known is None or _array_of(name) in known:
@@ -33,6 +33,12 @@ def fail_lost_jobs(executor: Executor) -> None:
                 executor.report_job_error(job, msg=f"Slurm job {name} was preempted, or has left the queue. ")
 
     executor.check_active_jobs = check
+
+
+def _clusters(jobs: Collection[SubmittedJob]) -> set[str]:
+    """The plugin takes a job's cluster from any of these resources."""
+    names = ("cluster", "clusters", "slurm_cluster")
+    return {cluster for each in jobs for name in names if (cluster := each.job.resources.get(name))}
 
 
 def _known_jobs(run: str, clusters: Collection[str]) -> set[str] | None:
