@@ -13,6 +13,7 @@ rule predict:
         weights=FedBy("train"),
         tokens=FedBy("encode"),
         model=FedBy("fetch_model"),
+        parent=FedBy("publish"),
         benchmarks=FedBy("fetch_benchmarks"),
     output:
         receipt="results/store/receipts/predict.{tier}.json",

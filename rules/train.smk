@@ -5,6 +5,9 @@ from tiertune.jobs.training import Publish, Train
 
 
 rule fetch_model:
+    input:
+        parent=FedBy("publish"),
+        merged_parent=FedBy("merge"),
     output:
         receipt="results/store/receipts/fetch_model.{tier}.json",
     shell:
@@ -26,7 +29,7 @@ rule score:
     input:
         tokens=FedBy("encode"),
         model=FedBy("fetch_model"),
-        teacher=FedBy("publish"),
+        teacher_or_parent=FedBy("publish"),
     output:
         receipt="results/store/receipts/score.{tier}.json",
     shell:
@@ -37,6 +40,7 @@ rule train:
     input:
         tokens=FedBy("encode"),
         model=FedBy("fetch_model"),
+        parent=FedBy("publish"),
         scores=FedBy("score"),
         checked_first=FedBy("fetch_benchmarks"),
     output:

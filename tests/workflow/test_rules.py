@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import tiertune
+from support.audited import jobs_run
 from support.project import CHECKOUT
 from tiertune.jobs.evaluation import Compare
 from tiertune.jobs.export import Convert
@@ -21,7 +22,10 @@ def every_stage(project, tiny_llama):
         config["data"]["sources"]["remote"] = {"hub": "org/rows"}
         config["evaluation"] = {"benchmarks": ["medqa"], "gates": [{"metric": "loss", "at_most": 1}]}
     project.set_tier("taught", model=str(tiny_llama), objective="distill", teacher="tier1")
-    project.set_tier("preferring", model=str(tiny_llama), objective="dpo")
+    project.set_tier("preferring", start_from="tier1", objective="dpo")
+    project.set_tier("on_merged", model="results/tier1/merged")
+    project.set_tier("full", model=str(tiny_llama), method="full")
+    project.set_tier("on_full", start_from="full")
     with contextlib.chdir(project.path):
         last = [project.job(Compare, "all")]
         last += [Convert(last[0].project, tier) for tier in last[0].project.config.tiers]
@@ -43,6 +47,11 @@ def test_the_rules_outputs_are_what_the_jobs_publish(project, every_stage):
     published = {path for job in every_stage for path in (job.receipt_path, *job.published().values())}
     # A folder's rule may name the files in it instead.
     assert {path if path in published else path.parent for path in outputs} == published
+
+
+def test_fetch_trains_no_tier_that_another_starts_from(project, every_stage):
+    jobs = jobs_run(project.snakemake("--dry-run", "fetch"))
+    assert {job.partition(".")[0] for job in jobs} == {"fetch_data", "fetch_model", "fetch_benchmarks"}
 
 
 def test_a_need_that_its_rule_does_not_name_still_goes_first(project):
