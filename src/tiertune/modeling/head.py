@@ -17,7 +17,8 @@ _CHUNK_ELEMENTS = {"cpu": 2**23 - 2**10, "cuda": 2**27}
 
 def head_losses(head: nn.Linear, hidden: Tensor, batch: Batch, criterion: Criterion) -> tuple[Tensor, Tensor]:
     """What `criterion.token_losses` gives for the logits of `hidden`."""
-    matrix, slopes = head.weight, []
+    matrix = head.weight
+    slopes: list[Tensor] = []
 
     def computed(rows: Tensor, chunk: slice) -> tuple[Tensor, Tensor]:
         scores = None if batch.scores is None else batch.scores[chunk]
