@@ -64,6 +64,12 @@ def test_a_near_duplicate_is_near_in_both_prompt_and_answer(corpora):
     assert corpora.of(rows, remove_near_duplicates=False).rejections == []
 
 
+def test_a_duplicate_names_a_row_that_was_kept(corpora):
+    prompts = [PROMPT, f"{PROMPT} Thanks."]
+    corpus = corpora.of([qa(prompt, ANSWER) for prompt in prompts * 2])
+    assert {row["duplicate_of"] for row in corpus.rows("rejected")} == {row["id"] for row in corpus.kept}
+
+
 @pytest.mark.parametrize(
     ("first", "second"),
     [
@@ -77,6 +83,9 @@ def test_a_near_duplicate_is_near_in_both_prompt_and_answer(corpora):
         ("pT2a", "pT2b"),
         ("HER2+ disease", "HER2- disease"),
         ("< 5 cm", "> 5 cm"),
+        ("$5", "€5"),
+        ("PSA ↑", "PSA ↓"),
+        ("☐ smoker", "☒ smoker"),
         ("no ascites", "new ascites"),
         ("does recur", "doesn't recur"),
         ("no fever but pain", "fever but no pain"),

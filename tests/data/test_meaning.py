@@ -315,6 +315,20 @@ def test_a_list_of_labels_is_refused_by_name(corpora, refused, source, label):
     assert "multi_label" in refused(corpora.of, [{"text": "Q", "label": label}], source=source)
 
 
+@pytest.mark.parametrize(
+    "row",
+    [{"input_ids": [1, 2]}, {"prompt": "Q", "completions": ["a", "b"], "labels": [False, True]}],
+    ids=str,
+)
+def test_templates_are_not_advised_where_they_would_train_on_the_wrong_thing(corpora, refused, row):
+    assert "{...}" not in refused(corpora.of, [row])
+
+
+def test_a_text_template_does_not_write_turns_as_json(corpora, refused):
+    rows = [{"prompt": [{"role": "user", "content": "Q"}]}]
+    assert "holds turns" in refused(corpora.of, rows, source={"text": "{prompt}"})
+
+
 def test_a_text_template_keeps_rendered_chat_as_text(corpora):
     text = "<|im_start|>user\nQ<|im_end|>\n<|im_start|>assistant\nA<|im_end|>"
     assert corpora.of([{"text": text}], source={"text": "{text}"}).texts == [text]

@@ -69,6 +69,9 @@ def remove_near_duplicates(corpus: Corpus, twins: Twins, spill: IO[bytes]) -> No
                     break
             else:
                 kept.append(place)
+    # An exact copy's original may itself have gone.
+    instead = corpus.kept_instead
+    instead.update({row: instead[original] for row, original in instead.items() if original in instead})
 
 
 def _boilerplate(corpus: Corpus) -> Hashes:

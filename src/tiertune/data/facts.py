@@ -40,7 +40,9 @@ _FILLER = _words("a an the please kindly thanks thank you hello hi sure okay ok"
 _NEGATING_PREFIXES = ("a", "ab", "an", "anti", "contra", "dis", "il", "im", "in", "ir", "non", "un")
 _TOKEN = re.compile(
     r"[a-z]+(?:n?['’]t\b)?(?![^\W\d])|[\u4e00-\u9fff]|[^\W\d_]+"  # noqa: RUF001
-    r"|(?:(?<!\w)[-.])?\d+(?:[-.,:/]\d+)*[a-z]*|[<>≤≥=±+%−]|(?<=\w)-(?!\w)"  # noqa: RUF001
+    r"|(?:(?<!\w)[-.])?\d+(?:[-.,:/]\d+)*[a-z]*|(?<=\w)-(?!\w)"
+    # Signs: of arithmetic and money, then arrows, ticks, boxes and emoji.
+    r"|[<>=+%$¢£¥°±×÷‰\u20a0-\u20cf\u2190-\u27bf\U0001f300-\U0001faff]"  # noqa: RUF001
 )
 
 

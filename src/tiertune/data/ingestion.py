@@ -20,7 +20,7 @@ from tiertune.data.patterns import matches
 from tiertune.data.readers import read_rows
 from tiertune.data.readers.raw import Hints, RawRow
 from tiertune.data.reasons import Reason, Rejected
-from tiertune.data.recognition import what_is_missing
+from tiertune.data.recognition import what_is_missing, what_no_template_mends
 from tiertune.data.shapes import Shaper, absent_fields
 from tiertune.data.templates import field_path
 from tiertune.errors import UserError
@@ -155,10 +155,12 @@ class SourceReader:
             nearest = get_close_matches(absent[0], names, n=1)
             hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
             return f"{self._config_key}: no row of {path} has the field '{absent[0]}'.{hint} {found}"
-        ignored = set(map(plain_name, self._source.ignore_columns))
+        used = set(map(plain_name, columns)) - set(map(plain_name, self._source.ignore_columns))
+        unknown = f"{self._config_key}: the shape of {path} is not recognised."
+        if cause := what_no_template_mends(used):
+            return f"{unknown} {cause} {found}"
         return (
-            f"{self._config_key}: the shape of {path} is not recognised. "
-            f"{what_is_missing(set(map(plain_name, columns)) - ignored)} {found} If those are not names, "
+            f"{unknown} {what_is_missing(used)} {found} If those are not names, "
             "add a header row, or name the columns with `columns: [...]`. Otherwise add these lines to the "
             'source, each with its column in the braces, or `text: "{...}"` alone for plain text:\n'
             '  prompt: "{...}"\n  response: "{...}"'

@@ -50,12 +50,16 @@ def is_recognised(names: Collection[str], *, benchmark: bool) -> bool:
     )
 
 
-def what_is_missing(names: Collection[str]) -> str:
-    """Why rows with these fields are not recognised, where their names tell."""
+def what_no_template_mends(names: Collection[str]) -> str | None:
     if "inputids" in names:
         return "It holds token ids, and each tier needs text to make its own."
     if "completions" in names and "labels" in names:
         return "It labels the steps of answers, to train a reward model, which tiertune does not do."
+    return None
+
+
+def what_is_missing(names: Collection[str]) -> str:
+    """Why rows with these fields are not recognised, where their names tell."""
     if first_of(_ALL_PROMPTS, names):
         return "It has prompts, and no column with a name that is known for answers."
     if first_of(_ANSWERS, names):

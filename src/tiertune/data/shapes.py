@@ -112,6 +112,8 @@ class Shaper:
             key = "text" if "text" in self._templates else "prompt"
             return self._recogniser.text(self._render(key, given, row))
         if "text" in self._templates:
+            if field := self._templates["text"].lone_field:
+                _refuse_turns(look_up(given, field), field)
             if is_blank(text := self._render("text", given, row)):
                 raise Rejected(Reason.EMPTY_TEXT)
             return {"text": text}
