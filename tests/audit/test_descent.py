@@ -255,3 +255,11 @@ def test_an_adapter_is_not_trained_on_other_classes(own):
     own.set_tier(task="classification")
     with pytest.raises(UserError, match="has the classes"):
         own.build(Train, "child")
+
+
+def test_a_corpus_that_another_tier_shaped_is_reproduced(own, rebuilding_child):
+    own.write_rows([row | {"completion": ["liver", "lung"]} for row in NOTES], "notes.jsonl")
+    set_child(own, model="model", sources=["cases"])
+    own.set_tier(task="classification", problem_type="multi_label", sources=["notes"])
+    own.build(Publish, "child")
+    is_reproduced(own)

@@ -29,10 +29,10 @@ class Ancestry:
     @classmethod
     def of(cls, model: Lineage, results: ResultsFolder) -> Self:
         ancestry = cls(unknown=set(_without_records(model)))
-        for name, train in model.by_tier(Train.stage).items():
+        for name, train in model.by_name(Train.stage).items():
             if name != model.tier_name:
                 ancestry.rows.append((name, trained_ids(train, results)))
-        for fetched in model.by_tier(FetchModel.stage).values():
+        for fetched in model.by_name(FetchModel.stage).values():
             stores, folder = [results, *_origins(fetched, results)], start_of(fetched.request)
             for label in inherited_records(Path(), fetched.subjects):
                 if label not in model.inherited:

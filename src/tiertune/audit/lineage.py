@@ -87,8 +87,8 @@ class Lineage:
                 return statement
         raise Damaged(f"{shown(self.folder)} has no record of {stage}")
 
-    def by_tier(self, stage: str) -> dict[str, Statement]:
-        """A stage's statements for this tier and those that it was made from."""
+    def by_name(self, stage: str) -> dict[str, Statement]:
+        """A stage's statements by source or tier. The tiers are this one and those that it was made from."""
         labels = (label for label in self.statements if label.startswith(f"{stage}."))
         return {label.split(".")[1]: self.statements[label] for label in labels}
 
@@ -98,7 +98,7 @@ class Lineage:
         return sorted(
             {
                 start_of(one.request)
-                for one in self.by_tier(FetchModel.stage).values()
+                for one in self.by_name(FetchModel.stage).values()
                 if "start_from" in one.request.settings or inherited_records(Path(), one.subjects)
             }
         )

@@ -28,7 +28,7 @@ class Replay:
         """For the model's tier and each that it was made from, whose runs are described in the store."""
         replays = {}
         for name in model.config["tiers"]:
-            published, train = (model.by_tier(job.stage)[name] for job in (Publish, Train))
+            published, train = (model.by_name(job.stage)[name] for job in (Publish, Train))
             folder = model.folder if name == model.tier_name else results.locate(published.request.folder)
             path = folder / METADATA
             if path.is_file() and sha256_file(path) == published.subjects[METADATA]:

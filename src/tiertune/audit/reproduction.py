@@ -24,7 +24,7 @@ from tiertune.config.descent import parents_first
 from tiertune.errors import UserError
 from tiertune.files import Json, sha256_file
 from tiertune.jobs.benchmarks import FetchBenchmarks
-from tiertune.jobs.data import FetchData
+from tiertune.jobs.data import FetchData, Ingest
 from tiertune.jobs.evaluation import Evaluate, Gate, Predict
 from tiertune.jobs.models import FetchModel
 from tiertune.jobs.tokens import Encode
@@ -45,9 +45,8 @@ def reproduce(original: Lineage, scratch: Path, workflow: Workflow) -> Json:
     replays, tier = Replay.of_tiers(original, results), original.tier_name
     tiers = {name: original.config["tiers"][name] | replay.settings for name, replay in replays.items()}
     # The evaluation has no part in a model, and its benchmarks would be fetched before the training.
-    project = _lay_out(
-        original, original.config | {"evaluation": {}, "tiers": tiers}, results, plain(scratch)
-    )
+    config = original.config | {"evaluation": {}, "tiers": _label_list_reader(original) | tiers}
+    project = _lay_out(original, config, results, plain(scratch))
     replay, steps = replays[tier], original.trial_steps
     target = RESULTS / tier / ("trial" if steps else "final")
     # The memory is given to a whole workflow, so tiers that had different amounts get one each.
@@ -94,6 +93,18 @@ def _refuse_unfit(original: Lineage) -> None:
             findings.expect(original.folder / name, digest)
     for path, problem in findings.faults.items():
         raise UserError(f"{shown(path)} {problem}. `tiertune verify` lists all that is at fault.")
+
+
+def _label_list_reader(original: Lineage) -> Json:
+    """A tier that is never built, in place of the unrecorded one for which sources were read with lists."""
+    ingested = original.by_name(Ingest.stage)
+    sources = [name for name in ingested if ingested[name].request.settings.get("label_lists")]
+    tier = {"model": "unused", "task": "classification", "problem_type": "multi_label"}
+    return (
+        {"label-lists": tier | {"sources": None if len(sources) == len(ingested) else sources}}
+        if sources
+        else {}
+    )
 
 
 def _lay_out(original: Lineage, config: Json, results: ResultsFolder, scratch: Path) -> Path:
@@ -166,7 +177,7 @@ def _superseded(original: Lineage, rebuilt: Lineage) -> set[str]:
     files, essential = set(), set()
     for build, other in ((original, rebuilt), (rebuilt, original)):
         model = {digest for name, digest in build.head.subjects.items() if name != "README.md"}
-        readers = (one for stage in (Encode, Train) for one in build.by_tier(stage.stage).values())
+        readers = (one for stage in (Encode, Train) for one in build.by_name(stage.stage).values())
         read = (one.request.inputs.values() for one in readers)
         substance = model.union(*read)
         for label, one in build.statements.items():
