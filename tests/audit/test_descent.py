@@ -1,6 +1,7 @@
 """A model that was made from another keeps every promise, for the other's rows too."""
 
 import contextlib
+import io
 import shutil
 
 import pytest
@@ -143,6 +144,23 @@ def test_a_whole_model_of_the_parent_is_the_childs_base(own, rebuilding_child, p
     assert own.json(f"{CHILD}/training_metadata.json")["started_from"]["kind"] == "model"
     assert faults(own) == [] and fate(own, PARENTS_ROW) == ("trained", "through tier1")
     is_reproduced(own)
+
+
+def test_a_base_that_only_moves_retrains_nothing_and_still_answers_and_verifies(own, monkeypatch):
+    own.set_tier(method="full")
+    own.build(Publish, "child")
+    with own.config() as config:
+        config["project"] = "renamed"
+    own.build(Publish, "child")
+    command(own, "store", "--free")
+    trained = builds(own, "train")
+    monkeypatch.setattr("sys.stdin", io.StringIO("Which organ?\n"))
+    assert command(own, "chat", "--tier", "child", "--max-new-tokens", "1")[0] == 0
+
+    shutil.copytree(own / FINAL, own / "bare", ignore=shutil.ignore_patterns("provenance", "SHA256SUMS"))
+    set_child(own, model="bare")
+    own.build(Publish, "child")
+    assert builds(own, "train") == trained and faults(own) == []
 
 
 def test_only_a_build_trains_the_parent(own):

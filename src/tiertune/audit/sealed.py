@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tiertune.audit.findings import Findings
-from tiertune.audit.lineage import is_stored
+from tiertune.audit.lineage import is_stored, outside_inputs
 from tiertune.chain.seals import (
     BUNDLE,
     CHECKSUMS,
@@ -18,6 +18,7 @@ from tiertune.chain.seals import (
 )
 from tiertune.chain.signing import signed_statements
 from tiertune.chain.store import Damaged, Statement, checksum_line
+from tiertune.jobs.models import FetchModel
 
 if TYPE_CHECKING:
     from securesystemslib.signer import SSlibKey
@@ -88,12 +89,15 @@ def _check_records(folder: Path, records: Mapping[str, str], findings: Findings)
 
 def _check_links(folder: Path, statements: Mapping[str, Statement], findings: Findings) -> None:
     """Links go by digest. A build that was reused names its inputs by the paths of its own day."""
+    # What it read from the store may since have been given as a folder.
+    fetches = [one for one in statements.values() if one.request.stage == FetchModel.stage]
+    given = {digest for _, digest, _ in outside_inputs(fetches)}
     for label, statement in statements.items():
         others = [other for other in statements.values() if other is not statement]
         made = {digest for other in others for digest in (other.digest, *other.subjects.values())}
         inputs = statement.request.inputs
         for role in (role for role in inputs if is_stored(statement.places[role])):
-            if inputs[role] not in made:
+            if inputs[role] not in made and inputs[role] not in given:
                 problem = f"names an input, {role}, that does not match the other records"
                 findings.fault(folder / PROVENANCE / f"{label}.json", problem)
         for inherited, name in inherited_records(Path(), statement.subjects).items():

@@ -6,10 +6,13 @@ from typing import Any
 
 import torch
 
+from tiertune.chain.seals import statement_files
+from tiertune.chain.store import Statement
 from tiertune.config import Tier
 from tiertune.errors import UserError
 from tiertune.examples import Encoding
 from tiertune.files import read_json
+from tiertune.jobs.models import MODEL
 from tiertune.modeling.device import choose_runtime
 from tiertune.modeling.generation import generate
 from tiertune.modeling.loading import load_tuned
@@ -21,6 +24,14 @@ from tiertune.records import Message, label_text
 log = logging.getLogger(__name__)
 
 
+def _base_folder(final: Path, train: Statement) -> Path:
+    """A base that another tier made may have been published again, and its earlier build freed."""
+    digests = {digest for role, digest in train.request.inputs.items() if role.startswith(MODEL)}
+    records = map(Statement.read, statement_files(final))
+    builds = (one.request.folder for one in records if digests <= set(one.subjects.values()))
+    return next(filter(Path.is_dir, builds), train.places[f"{MODEL}config.json"].parent)
+
+
 class Conversation:
     def __init__(self, final: Path, statement: Path, tier: Tier, system: str | None) -> None:
         """`statement` records how `final` was trained, which counts over a config edited since."""
@@ -29,7 +40,7 @@ class Conversation:
         local = tier.model_dump(include={"trust_remote_code", "threads"})
         self._tier = Tier.model_validate(recorded["config"]["tiers"][recorded["name"]] | local)
         inputs = {entry["name"]: Path(entry["uri"]) for entry in build["resolvedDependencies"]}
-        base, encoding = inputs["model/config.json"].parent, inputs["encode/encoding.json"]
+        base, encoding = _base_folder(final, Statement.read(statement)), inputs["encode/encoding.json"]
         for needed in (encoding, *([base] if self._tier.has_adapter else [])):
             if not needed.exists():
                 raise UserError(f"{final} needs {needed}, which is gone. Run `snakemake --cores 1 {final}`.")
