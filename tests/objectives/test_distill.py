@@ -66,11 +66,11 @@ def test_scoring_goes_on_after_a_kill(tmp_path, monkeypatch):
     examples = Examples(tmp_path / "train")
     scoring.write_scores(teacher, examples, tmp_path, tmp_path / "whole.bin")
 
-    def killed_in_the_second_block(loss, block):
+    def killed_in_the_second_block(loss, block, budget):
         sizes.append(len(block))
         if len(sizes) == 2:
             raise KeyboardInterrupt
-        return each_example(loss, block)
+        return each_example(loss, block, budget)
 
     monkeypatch.setattr(scoring, "_BLOCK_EXAMPLES", 3)
     monkeypatch.setattr(scoring, "each_example", killed_in_the_second_block)

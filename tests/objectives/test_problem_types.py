@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 from sklearn import metrics
 from sklearn.preprocessing import MultiLabelBinarizer
 from transformers import AutoModelForSequenceClassification
@@ -15,6 +16,7 @@ from tiertune.files import read_jsonl
 from tiertune.jobs.evaluation import Evaluate
 from tiertune.jobs.export import Merge
 from tiertune.jobs.tokens import Encode
+from tiertune.jobs.training import Publish
 from tiertune.tokens.viewing import Viewer
 
 SETS = (["wet", "torn"], ["wet"], [], ["late", "torn"])
@@ -107,3 +109,13 @@ def test_a_set_of_labels_has_one_spelling(cell):
 def test_other_lists_are_no_set_of_labels(cell):
     with pytest.raises(Rejected):
         label_set(cell, "label", wanted=True)
+
+
+def test_a_classifier_goes_on_from_its_head(tmp_path, tiny_llama):
+    project = ProjectFolder.create(tmp_path, tiny_llama, task="classification", max_steps=2)
+    project.set_tier("child", start_from="tier1", learning_rate=0, max_steps=1)
+    child = load_file(project.build(Publish, "child") / "adapter_model.safetensors")
+    parent = load_file(project / "results/tier1/final/adapter_model.safetensors")
+    assert any("score" in key for key in parent) and all(
+        torch.equal(child[key], parent[key]) for key in parent
+    )

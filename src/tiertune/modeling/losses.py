@@ -138,7 +138,9 @@ def score(model: Model, examples: Sequence[Example], runtime: Runtime, encoding:
     return [scores_of([example], *part)[0] for example, part in zip(examples, found, strict=True)]
 
 
-def each_example(loss: Loss, examples: Sequence[Example]) -> list[tuple[Tensor, Tensor]]:
+def each_example(
+    loss: Loss, examples: Sequence[Example], cpu_token_budget: int = 0
+) -> list[tuple[Tensor, Tensor]]:
     """What `Loss.per_token` gives for each, in the order given, on the host and without gradients."""
 
     @torch.no_grad()
@@ -149,7 +151,9 @@ def each_example(loss: Loss, examples: Sequence[Example]) -> list[tuple[Tensor, 
         return dict(zip(positions, zip(losses, correct, strict=True), strict=True))
 
     lengths, runtime = [len(example.input_ids) for example in examples], loss.runtime
-    passes = batches.under_budget(lengths, _SCORING_TOKEN_BUDGET if runtime.on_gpu else 0, packed=False)
+    passes = batches.under_budget(
+        lengths, _SCORING_TOKEN_BUDGET if runtime.on_gpu else cpu_token_budget, packed=False
+    )
     workers = safe_workers(loss.model, max(lengths, default=0), runtime.threads)
     results = map(scored, passes) if runtime.on_gpu else in_order(scored, passes, workers)
     found = {position: part for result in results for position, part in result.items()}

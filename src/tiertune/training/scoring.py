@@ -11,21 +11,26 @@ from tiertune.errors import UserError
 from tiertune.examples import Examples
 from tiertune.files import commit, read_json
 from tiertune.modeling.losses import Loss, each_example
+from tiertune.training.cpu.fused import use_faster_multiplication
 
 log = logging.getLogger(__name__)
 
 _BLOCK_EXAMPLES = 256
+# A short example alone would spend its time reading the weights.
+_CPU_PASS_TOKENS = 512
 
 
 def write_scores(loss: Loss, examples: Examples, scratch: Path, out: Path) -> None:
     """`out` gets a row of float32 for each trained token, in the examples' order."""
+    if not loss.runtime.on_gpu:
+        use_faster_multiplication(loss.model)
     blocks = []
     for start in range(0, len(examples), _BLOCK_EXAMPLES):
         blocks.append(block := scratch / f"{out.stem}-{start}.bin")
         if block.exists():
             continue
         end = min(start + _BLOCK_EXAMPLES, len(examples))
-        found = each_example(loss, [examples[position] for position in range(start, end)])
+        found = each_example(loss, [examples[position] for position in range(start, end)], _CPU_PASS_TOKENS)
         scores = torch.cat([rows for rows, _ in found])
         if not scores.isfinite().all():
             raise UserError("The scoring model's predictions are not finite. Try `precision: fp32`.")

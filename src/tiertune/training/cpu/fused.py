@@ -1,4 +1,4 @@
-"""LoRA's products without PEFT's casts and extra passes over the output."""
+"""LoRA's multiplications without PEFT's casts and extra passes over the output."""
 
 from functools import partial
 
@@ -18,6 +18,13 @@ def fuse(model: Model, on: bool) -> None:
         )
         if on and plain and isinstance(module.lora_dropout["default"], nn.Identity):
             module.forward = partial(_lora, module)
+
+
+def use_faster_multiplication(model: Model) -> None:
+    """For a model that is only run."""
+    for module in model.modules():
+        if type(module) is nn.Linear:
+            module.forward = partial(times_frozen, weight=module.weight, bias=module.bias)  # type: ignore[method-assign]
 
 
 def _lora(layer: lora.Linear, inputs: Tensor) -> Tensor:
