@@ -64,6 +64,7 @@ def test_scoring_goes_on_after_a_kill(tmp_path, monkeypatch):
     teacher, sizes = teacher_of(student, "llama"), []
     write_examples(tmp_path / "train", step_examples(student))
     examples = Examples(tmp_path / "train")
+    monkeypatch.setattr(scoring, "_BLOCK_EXAMPLES", 3)
     scoring.write_scores(teacher, examples, tmp_path, tmp_path / "whole.bin")
 
     def killed_in_the_second_block(loss, block, budget):
@@ -72,7 +73,6 @@ def test_scoring_goes_on_after_a_kill(tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return each_example(loss, block, budget)
 
-    monkeypatch.setattr(scoring, "_BLOCK_EXAMPLES", 3)
     monkeypatch.setattr(scoring, "each_example", killed_in_the_second_block)
     with pytest.raises(KeyboardInterrupt):
         scoring.write_scores(teacher, examples, tmp_path, tmp_path / "train.bin")
