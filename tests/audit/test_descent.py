@@ -276,7 +276,7 @@ def test_an_adapter_is_not_trained_on_other_classes(own):
 
 
 def test_a_corpus_that_another_tier_shaped_is_reproduced(own, rebuilding_child):
-    own.write_rows([row | {"completion": ["liver", "lung"]} for row in NOTES], "notes.jsonl")
+    own.write_rows([{"text": row["prompt"], "labels": ["liver", "lung"]} for row in NOTES], "notes.jsonl")
     set_child(own, model="model", sources=["cases"])
     own.set_tier(task="classification", problem_type="multi_label", sources=["notes"])
     own.build(Publish, "child")
