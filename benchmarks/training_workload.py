@@ -42,10 +42,12 @@ def fetch_model(name: str) -> Path:
     """Downloaded before any clock starts."""
     if Path(name).is_dir():
         return Path(name).absolute()
-    from huggingface_hub import snapshot_download
+    from tiertune.config import Tier
+    from tiertune.training.download import HubModel
 
-    patterns = ["*.json", "*.jinja", "*.model", "*.txt", "*.safetensors"]
-    return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
+    model = HubModel.look_up(Tier(model=name), pinned=None)
+    model.download(weights=True)
+    return model.folder
 
 
 def _questions(folder: Path, count: int) -> list[Json]:

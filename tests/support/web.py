@@ -77,7 +77,9 @@ class Server(ThreadingHTTPServer):
         ]
         info = {"id": "lab/cases", "sha": commit, "siblings": siblings, "cardData": {"configs": configs}}
         tree = [{"type": "file", "path": name, "size": len(body), "oid": "0"} for name, body in files.items()]
-        answers = {f"/revision/{commit}": info, f"/revision/{revision}": info, f"/tree/{commit}": tree}
+        answers = {f"/revision/{commit}": info, f"/revision/{revision}": info}
+        if kind == "datasets":  # Some mirrors of models list no tree.
+            answers[f"/tree/{commit}"] = tree
         answers |= {f"/paths-info/{commit}": []} | ({"": info} if revision == "main" else {})
         for path, answer in answers.items():
             self.routes[f"/api/{kind}/lab/cases{path}"] = (200, {}, json.dumps(answer).encode())

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 import httpx
-from huggingface_hub import HfApi, constants, snapshot_download
+from huggingface_hub import HfApi, constants, hf_hub_download
 from huggingface_hub.errors import (
     GatedRepoError,
     HFValidationError,
@@ -28,6 +29,7 @@ from tiertune.jobs.model_files import SMALL_FILE_SUFFIXES
 log = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 30
+_FILES_AT_ONCE = 8
 
 
 class _Unreachable(UserError):
@@ -92,8 +94,10 @@ class HubModel:
         names = sorted(name for name in self.sizes if weights or name.endswith(SMALL_FILE_SUFFIXES))
 
         def fetch_missing() -> None:
-            if missing := [name for name in names if not (self.folder / name).exists()]:
-                snapshot_download(self.tier.model, revision=self.commit, allow_patterns=missing)
+            # By name: `snapshot_download` lists the commit's tree first, which not every mirror serves.
+            missing = [name for name in names if not (self.folder / name).exists()]
+            with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+                list(pool.map(partial(hf_hub_download, self.tier.model, revision=self.commit), missing))
 
         with _explaining_failure(self.tier):
             retried(self.tier.model, fetch_missing, progress=lambda: -self.missing_bytes)
