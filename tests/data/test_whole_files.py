@@ -142,6 +142,12 @@ def test_text_is_read_wherever_its_characters_fall(read, encoding):
         assert read(table(rows).encode(encoding), "rows.csv") == rows
 
 
+def test_utf8_with_words_own_bullets_is_read_as_utf8(read):
+    """The library scores these private-use characters worse than their bytes in Windows-1252."""
+    rows = [qa(f"Plan {n}?", "\uf0b7 Repeat the scan\n\uf0b7 Refer to surgery") for n in range(200)]
+    assert read(table(rows).encode(), "rows.csv") == rows
+
+
 def test_encoding_overrides_the_guess(read):
     rows = [qa("Une lésion?", "Non")]
     assert read(table(rows).encode("mac-roman"), "rows.csv", encoding="mac-roman") == rows
