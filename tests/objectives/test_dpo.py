@@ -1,6 +1,7 @@
 """DPO's step is TRL's, and a tier learns its pairs."""
 
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -9,13 +10,15 @@ from support.chat_families import assistant, family_prompts, trained_texts, user
 from support.pairs import dpo_step
 from support.project import ProjectFolder
 from support.runs import on_two_ranks, terminated_at, weights
-from support.steps import assert_same_step, checked, computed
+from support.steps import assert_same_step, checked, computed, plain_loss
 from tiertune.config import Tier
+from tiertune.files import read_json, write_json
 from tiertune.jobs.evaluation import Evaluate
 from tiertune.jobs.training import Publish
 from tiertune.modeling.prompts import Unencodable
 from tiertune.records import Record
 from tiertune.tokens.encoder import Encoder
+from tiertune.training.dropout import without_dropout
 from tiertune.training.sampler import Sampler
 from tiertune.training.step import Stepper
 
@@ -88,3 +91,22 @@ def test_a_tier_learns_its_pairs_resumes_and_reports_them(tmp_path, tiny_llama):
     whole.build(Publish)
     assert len(list(whole.path.glob("results/store/score/*/train.bin"))) == 1
     whole.tiertune("verify", "results/tier1/final")
+
+
+def test_a_models_own_dropout_is_off_while_it_trains_and_stays_in_its_config(tmp_path, tiny_llama):
+    config = shutil.copytree(tiny_llama, tmp_path / "model") / "config.json"
+    write_json(config, read_json(config) | {"attention_dropout": 0.5})
+    settings = {"objective": "dpo", "dpo_beta": 1, "method": "full", "max_steps": 1}
+    project = ProjectFolder.create(tmp_path / "project", tmp_path / "model", PAIRS, **settings)
+    project.build(Publish)
+    [first] = project.jsonl("results/tier1/final/metrics.jsonl")
+    assert first["loss"] == pytest.approx(math.log(2), abs=1e-5)
+    assert project.json("results/tier1/final/config.json")["attention_dropout"] == 0.5
+
+
+def test_an_adapters_dropout_stays_on_when_the_models_is_off():
+    loss = plain_loss("llama", lora_dropout=0.1)
+    with without_dropout(loss.model, keep_adapters=True):
+        assert loss.is_random()
+    with without_dropout(loss.model):
+        assert not loss.is_random()

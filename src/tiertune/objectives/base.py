@@ -28,6 +28,9 @@ class Objective(Criterion, ABC):
     """A `Tier`. To make tokens, its `Tokens` part is enough."""
     classes: Sequence[str] = ()
 
+    dropout = True
+    """Whether the model's own dropout is on in training."""
+
     def find_classes(self, records: Iterable[Record]) -> list[str]:
         """A classifier's outputs. Given the whole corpus, a row's labels do not depend on the split."""
         return []

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 class Dpo(Chat):
     group_size = 2
+    dropout = False  # The reference was scored without it, so its noise would pass for a margin.
 
     def examples(self, record: Record, prompts: Prompts) -> list[Example]:
         if self.tier.train_on == "all" or set(self.tier.loss_weights.model_dump().values()) != {1}:

@@ -1,6 +1,7 @@
 """One rank's part in training a tier: load, resume, train, and write the build."""
 
 import logging
+from contextlib import ExitStack
 
 import torch
 
@@ -13,6 +14,7 @@ from tiertune.modeling.losses import Loss
 from tiertune.objectives import objective_for
 from tiertune.training import adapters, starting
 from tiertune.training.checkpoints import Checkpoint, Checkpoints
+from tiertune.training.dropout import without_dropout
 from tiertune.training.loop import train_to_the_end
 from tiertune.training.memory import Footprint, MemoryPlan
 from tiertune.training.methods import method_for
@@ -36,12 +38,12 @@ def fit(spec: TrainSpec) -> None:
     runtime = choose_runtime(tier)
     ranks = Ranks.join(runtime, tier.ranks, sharded=tier.sharding == "fsdp")
     shapes = skeleton(spec.model_folder, tier)
-    run = _prepare(spec, shapes, runtime, ranks)
-    resumed_from_step = run.history.step
-    if resumed_from_step:
-        log.info("%s  resuming from step %d of %d", spec.name, resumed_from_step, run.sampler.steps)
-
-    with stop_requests(lambda: setattr(run, "asked_to_stop", True)):
+    with ExitStack() as while_training:
+        run = _prepare(spec, shapes, runtime, ranks, while_training)
+        resumed_from_step = run.history.step
+        if resumed_from_step:
+            log.info("%s  resuming from step %d of %d", spec.name, resumed_from_step, run.sampler.steps)
+        while_training.enter_context(stop_requests(lambda: setattr(run, "asked_to_stop", True)))
         if not run.is_finished:
             train_to_the_end(run)
     if run.asked_to_stop or not run.is_finished:
@@ -50,7 +52,9 @@ def fit(spec: TrainSpec) -> None:
     ranks.leave()
 
 
-def _prepare(spec: TrainSpec, shapes: Model, runtime: Runtime, ranks: Ranks) -> Run:
+def _prepare(
+    spec: TrainSpec, shapes: Model, runtime: Runtime, ranks: Ranks, while_training: ExitStack
+) -> Run:
     tier, tokens = spec.tier, spec.tokens
     examples, encoding = Examples(tokens / "train", spec.scores), Encoding.read(tokens / "encoding.json")
     objective = objective_for(tier, encoding.classes)
@@ -76,6 +80,8 @@ def _prepare(spec: TrainSpec, shapes: Model, runtime: Runtime, ranks: Ranks) -> 
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     memory = MemoryPlan.choose(Footprint.of(shapes, tier, runtime), tier, runtime, longest)
     model = _load(spec, shapes, runtime, encoding, memory, sampler.steps)
+    if not objective.dropout:
+        while_training.enter_context(without_dropout(model, keep_adapters=True))
     if ranks.sharded:
         ranks.shard(model, runtime)
     strategy = Strategy(Loss(model, encoding, runtime, objective), tier, memory, ranks)

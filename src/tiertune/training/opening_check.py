@@ -18,6 +18,7 @@ from tiertune.errors import UserError
 from tiertune.examples import IGNORED, Example
 from tiertune.modeling.architecture import Model
 from tiertune.objectives import Objective
+from tiertune.training.dropout import without_dropout
 from tiertune.training.ranks import Ranks, local_shard
 from tiertune.training.step import Stepper
 from tiertune.training.strategy import Shortcut, Strategy
@@ -45,7 +46,7 @@ def check_shortcuts(
     """A stepper with the shortcuts that pass. The weights are left as they were."""
     groups = zip(cycle(objective.groups(first_step)), _LENGTHS)
     examples = [objective.excerpt(example, length) for group, length in groups for example in group]
-    with _without_dropout(strategy.loss.model), _off_zero(strategy.loss.model):
+    with without_dropout(strategy.loss.model), _off_zero(strategy.loss.model):
         comparison = _Comparison(strategy, examples)
         taken, turned_off = strategy.shortcuts, {}
         error, fault = comparison.of(taken)
@@ -135,26 +136,6 @@ class _Comparison:
             for tokens in (neighbour.input_ids, neighbour.input_ids[::-1])
         )
         return not torch.equal(before, after)
-
-
-@contextmanager
-def _without_dropout(model: Model) -> Iterator[None]:
-    """Eval mode would also choose other kernels than training does."""
-    holders = [*model.modules(), *(each.config for each in model.modules() if "config" in vars(each))]
-    rates = [
-        (holder, name, rate)
-        for holder in holders
-        for name, rate in vars(holder).items()
-        if isinstance(rate, float)
-        and ("drop" in name or "jitter" in name or (name == "p" and isinstance(holder, nn.Dropout)))
-    ]
-    for holder, name, _ in rates:
-        setattr(holder, name, 0.0)
-    try:
-        yield
-    finally:
-        for holder, name, rate in rates:
-            setattr(holder, name, rate)
 
 
 @contextmanager
