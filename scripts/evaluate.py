@@ -3,6 +3,10 @@
 import logging
 from functools import partial
 
+from tiertune.audit.ancestry import Ancestry
+from tiertune.audit.lineage import Lineage
+from tiertune.audit.results_folder import ResultsFolder
+from tiertune.chain.project import RESULTS
 from tiertune.chain.runner import Work, run
 from tiertune.errors import exit_on_user_error
 from tiertune.evaluation.outcomes import write_pairs
@@ -18,7 +22,10 @@ log = logging.getLogger("tiertune.evaluate")
 def evaluate(job: Evaluate, work: Work) -> None:
     config, corpus, trained = job.project.config, Curate(job.project).folder, job.train.folder
 
-    evidence = Evidence(job.predict.folder, corpus, job.evaluation, job.tier.dpo_beta)
+    results = ResultsFolder(RESULTS.absolute())
+    ancestry = Ancestry.of(Lineage.stored(job.publish_of(job.name).folder, results), results)
+    inherited = {row for _, rows in ancestry.rows for row in rows}
+    evidence = Evidence(job.predict.folder, corpus, job.evaluation, job.tier.dpo_beta, inherited)
     sources = read_json(corpus / "summary.json")["sources"]
     report = build_report(
         evidence,
@@ -28,6 +35,7 @@ def evaluate(job: Evaluate, work: Work) -> None:
         best_step=read_json(trained / "run.json")["best_step"],
         seed=config.seed,
         started_from=job.tier.start_from,
+        unknown_starts=sorted(ancestry.unknown),
     )
     write_json(work.out / "report.json", report)
     write_pairs(work.out / "predictions.jsonl", evidence.pairs)

@@ -15,6 +15,7 @@ from tiertune.audit.sealed import contents
 from tiertune.chain.plan import Plan
 from tiertune.errors import UserError
 from tiertune.files import sha256_file
+from tiertune.jobs.evaluation import Evaluate
 from tiertune.jobs.models import FetchModel
 from tiertune.jobs.training import Publish, Train
 
@@ -240,6 +241,25 @@ def test_trace_searches_the_parents_project_and_gives_no_all_clear_without_it(ow
     assert fate(other, other.jsonl("results/data/eval.jsonl")[0]["id"])[0] == "unknown"
 
 
+@pytest.mark.parametrize(("new_rows", "passes"), [(0, False), (3, True)])
+def test_rows_that_last_weeks_model_trained_on_pass_no_gate_as_held_out(own, new_rows, passes):
+    shutil.copytree(own / FINAL, own / "last-week")
+    own.write_rows(staging_rows(12 + new_rows), "cases.jsonl")
+    with own.config() as config:
+        config["data"]["sources"]["cases"]["split"] = "eval"
+        config["evaluation"] = {"max_new_tokens": 4, "gates": [{"metric": "loss", "at_most": 100}]}
+        del config["tiers"]["tier1"]
+    set_child(own, start_from="last-week", sources=None)
+    own.build(Evaluate, "child")
+
+    report = own.json("results/child/eval/report.json")
+    assert (report["rows"]["inherited"], report["rows"]["scored"]) == (12, new_rows)
+    assert len(own.jsonl("results/child/eval/predictions.jsonl")) == new_rows
+    assert "leave out 12 of the held-out rows" in report["notes"][0]
+    assert not any("sample" in note for note in report["notes"])
+    assert report["gates"][0]["passed"] == passes
+
+
 def test_an_adapter_without_records_is_said_to_have_none(own):
     shutil.copytree(
         own / FINAL, own / "bare", ignore=lambda _, names: [n for n in names if "adapter" not in n]
@@ -248,6 +268,14 @@ def test_an_adapter_without_records_is_said_to_have_none(own):
     own.build(Publish, "child")
     assert "No record of that data" in (own / CHILD / "README.md").read_text()
     assert fate(own, PARENTS_ROW)[0] == "unknown"
+
+    set_child(own, start_from="bare", method="lora", sources=None)
+    own.write_rows([{"prompt": "Which node?", "completion": "The hilar one"}], "held.jsonl")
+    with own.config() as config:
+        config["data"]["sources"]["held"] = {"path": "held.jsonl", "split": "eval"}
+        config["evaluation"] = {"max_new_tokens": 4}
+    own.build(Evaluate, "child")
+    assert own.json("results/child/eval/report.json")["notes"][0].startswith("bare may have been trained on")
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ def test_predictions_add_up_to_the_report(evaluated):
     ]
     loss_sum, tokens = (sum(row["tuned"][key] for row in rows) for key in ("loss_sum", "trained_tokens"))
     assert report["tuned"]["loss"] == pytest.approx(loss_sum / tokens)
-    assert report["rows"] == {"trained_tokens": tokens} | dict.fromkeys(
+    assert report["rows"] == {"trained_tokens": tokens, "inherited": 0} | dict.fromkeys(
         ("held_out", "kept", "scored", "generated", "labelled"), len(held_out)
     )
     assert report["sources"]["cases"]["tuned"] == report["tuned"]

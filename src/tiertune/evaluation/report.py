@@ -1,6 +1,6 @@
 """`report.json`: base against tuned on the same rows, with what a reader must know to trust it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -19,12 +19,25 @@ NO_ROWS = "no held-out rows"
 
 
 class Evidence:
-    """What the models gave for a tier, joined to the corpus rows that they were given."""
+    """What the models gave for a tier, joined to the corpus rows that they were given.
 
-    def __init__(self, predicted: Path, corpus: Path, settings: Evaluation, dpo_beta: float) -> None:
+    `inherited` has the ids that a parent or a teacher was trained on. Such a row is not held out.
+    """
+
+    def __init__(
+        self,
+        predicted: Path,
+        corpus: Path,
+        settings: Evaluation,
+        dpo_beta: float,
+        inherited: Set[str] = frozenset(),
+    ) -> None:
         self.base = Measurements.read(predicted / "base.json")
         self.tuned = Measurements.read(predicted / "tuned.json")
         self.asked: Json = read_json(predicted / "asked.json")
+        self.inherited = inherited & self.tuned.held_out.keys()
+        if recited := self.asked["recited"].get("eval"):
+            self.asked["recited"]["eval"] = {row: hit for row, hit in recited.items() if row not in inherited}
         wanted = {*self.tuned.held_out, *(row for rows in self.asked["recited"].values() for row in rows)}
         self.groups = {
             row.id: row.group for row in read_origins(corpus / "origins.jsonl") if row.id in wanted
@@ -32,7 +45,7 @@ class Evidence:
         self.pairs = [
             _with_margin(self._pair(record), dpo_beta)
             for record in read_records(corpus / "eval.jsonl")
-            if record.id in self.tuned.held_out
+            if record.id in self.tuned.held_out and record.id not in inherited
         ]
         if settings.label and self.asked["task"] != "classification":
             self.pairs = with_labels(self.pairs, settings.label)
@@ -69,8 +82,12 @@ def build_report(
     best_step: int | None,
     seed: int,
     started_from: str | None = None,
+    unknown_starts: Sequence[str] = (),
 ) -> Json:
-    """`held_out` counts the rows of the tier's sources, before the tier's length limit and the caps."""
+    """`held_out` counts the rows of the tier's sources, before the tier's length limit and the caps.
+
+    `unknown_starts` are the folders behind the model whose training rows could not be looked up.
+    """
     pairs = evidence.pairs
     differences = compare(pairs, seed) | _beyond_the_corpus(evidence.base, evidence.tuned, seed)
     main = next((name for name in MAIN_METRICS if name in differences), None)
@@ -84,6 +101,7 @@ def build_report(
         "rows": {
             "held_out": held_out,
             "kept": evidence.asked["kept"],
+            "inherited": len(evidence.inherited),
             "scored": len(pairs),
             "generated": sum(pair.tuned.answer is not None for pair in pairs),
             "labelled": sum(map(is_labelled, pairs)),
@@ -101,7 +119,8 @@ def build_report(
     }
     if report["memorisation"]:
         report["tuned"]["memorisation"] = report["memorisation"]["value"]
-    return report | {"gates": judge(settings.gates, report), "notes": list(_notes(report, pairs, settings))}
+    notes = [*_inheritance_notes(evidence, unknown_starts), *_notes(report, pairs, settings)]
+    return report | {"gates": judge(settings.gates, report), "notes": notes}
 
 
 def tabulate(differences: Mapping[str, Difference]) -> Json:
@@ -147,14 +166,24 @@ def _memorisation(recited: Mapping[str, Mapping[str, bool]], groups: Mapping[str
     }
 
 
+def _inheritance_notes(evidence: Evidence, unknown_starts: Sequence[str]) -> Iterator[str]:
+    if count := len(evidence.inherited):
+        yield (
+            f"The figures leave out {count} of the held-out rows, since a model that this tier was made from "
+            "was trained on them. `tiertune trace` names it."
+        )
+    for start in unknown_starts if evidence.pairs else ():
+        yield f"{start} may have been trained on these held-out rows: the list of its rows is not at hand."
+
+
 def _notes(report: Json, pairs: Sequence[Pair], settings: Evaluation) -> Iterator[str]:
     rows, tuned = report["rows"], report["tuned"]
     if not rows["held_out"]:
         yield "There were no held-out rows. Set data.eval_fraction above 0, or give a source split: eval."
     if dropped := rows["held_out"] - rows["kept"]:
         yield f"This tier dropped {dropped} of the {rows['held_out']} held-out rows. dropped.jsonl says why."
-    if rows["scored"] < rows["kept"]:
-        yield f"A seeded sample of {rows['scored']} of the {rows['kept']} held-out rows was scored."
+    if (sampled := rows["scored"] + rows["inherited"]) < rows["kept"]:
+        yield f"A seeded sample of {sampled} of the {rows['kept']} held-out rows was scored."
     if 0 < rows["generated"] < rows["scored"]:
         yield f"Answers were generated for {rows['generated']} of the {rows['scored']} scored rows."
     base_cut = sum(pair.base.stopped is False for pair in pairs)
