@@ -1,14 +1,17 @@
+import json
 import shutil
 from pathlib import Path
 
 import pytest
+import torch
 
 from support.audited import FINAL, answer, builds, command, flip_byte
 from support.project import ProjectFolder
 from tiertune.jobs.training import Publish
 
-ARCHIVES = sorted((Path(__file__).parents[1] / "fixtures").glob("results-*.tar.xz"))
-PROJECTS = sorted((Path(__file__).parents[1] / "fixtures").glob("project-*.tar.xz"))
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+ARCHIVES = sorted(FIXTURES.glob("results-*.tar.xz"))
+PROJECTS = sorted(FIXTURES.glob("project-*.tar.xz"))
 WEIGHTS = f"{FINAL}/adapter_model.safetensors"
 
 
@@ -41,6 +44,17 @@ def earlier(request, tmp_path):
     return ProjectFolder(tmp_path / "project")
 
 
+def released_losses(earlier):
+    """What the first release computes for tier2 on this kind of CPU.
+
+    Its archive was made with AVX-512, where bitsandbytes gives rows of 16 values the wrong NF4 scales. The
+    other losses are that release's own, resuming the same checkpoint without AVX-512.
+    """
+    if torch.backends.cpu.get_cpu_capability() == "AVX512":
+        return [row["loss"] for row in earlier.jsonl("unbroken.jsonl")]
+    return json.loads((FIXTURES / "resumed-0.1.0-avx2.json").read_text())
+
+
 def test_an_upgrade_retrains_nothing_and_resumes_the_checkpoint(earlier):
     trained, weights = builds(earlier, "train"), (earlier / WEIGHTS).read_bytes()
     [first_model] = (earlier / "results/store/publish").glob("*/")
@@ -51,9 +65,8 @@ def test_an_upgrade_retrains_nothing_and_resumes_the_checkpoint(earlier):
 
     earlier.build(Publish, "tier2")
     assert earlier.json("results/tier2/final/training_metadata.json")["resumed_from_step"] >= 4
-    unbroken = [row["loss"] for row in earlier.jsonl("unbroken.jsonl")]
     resumed = [row["loss"] for row in earlier.jsonl("results/tier2/final/metrics.jsonl")]
-    assert resumed == pytest.approx(unbroken, abs=1e-4)
+    assert resumed == pytest.approx(released_losses(earlier), abs=1e-4)
 
     assert answer(earlier, "verify")["faults"] == []
     uses = answer(earlier, "trace", "about the liver")["records"][0]["uses"]
