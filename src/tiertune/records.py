@@ -8,7 +8,7 @@ from typing import Literal, NotRequired, TypedDict
 
 from tiertune.files import Json, read_jsonl
 
-Split = Literal["train", "eval"]
+Split = Literal["train", "eval", "test"]
 Role = Literal["system", "user", "assistant", "tool"]
 Label = str | float | list[str]
 """A classifier's answer: one class, a number, or any number of classes."""

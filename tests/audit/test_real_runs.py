@@ -7,7 +7,7 @@ import pytest
 from support.audited import FINAL, answer, builds
 from support.corpora import prose
 from support.project import ProjectFolder, staging_rows
-from tiertune.audit.replay import MEMORY_VARIABLE
+from tiertune.audit.conditions import MEMORY_VARIABLE
 from tiertune.jobs.data import Curate
 from tiertune.jobs.training import Publish, Train
 from tiertune.training.run import Run

@@ -11,9 +11,9 @@ from unittest import mock
 import yaml
 
 from tiertune.audit.comparison import compare
+from tiertune.audit.conditions import Conditions
 from tiertune.audit.findings import Findings
 from tiertune.audit.lineage import Lineage, is_stray, outside_inputs
-from tiertune.audit.replay import Replay
 from tiertune.audit.results_folder import ResultsFolder, plain, shown
 from tiertune.audit.sealed import check_sealed
 from tiertune.chain.pins import write_pin
@@ -42,7 +42,7 @@ def reproduce(original: Lineage, scratch: Path, workflow: Workflow) -> Json:
     if scratch.exists() and (scratch.is_file() or any(scratch.iterdir())):
         raise UserError(f"--scratch: {scratch} is in use. Name a new or an empty folder.")
     results = ResultsFolder.around(original.folder) or ResultsFolder(Path.cwd() / RESULTS)
-    replays, tier = Replay.of_tiers(original, results), original.tier_name
+    replays, tier = Conditions.of_tiers(original, results), original.tier_name
     tiers = {name: original.config["tiers"][name] | replay.settings for name, replay in replays.items()}
     # The evaluation has no part in a model, and its benchmarks would be fetched before the training.
     config = original.config | {"evaluation": {}, "tiers": _label_list_reader(original) | tiers}

@@ -1,9 +1,6 @@
 """Commands that question finished builds and look after the store."""
 
-import json
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -12,21 +9,15 @@ import typer
 
 from tiertune.audit import comparison, formatting, inventory, pinning, reproduction, tracing, verification
 from tiertune.audit.lineage import Lineage
-from tiertune.audit.results_folder import ResultsFolder
+from tiertune.audit.trace_text import trace_lines
 from tiertune.chain.project import RESULTS
-from tiertune.chain.store import FORMAT_VERSION, Damaged
+from tiertune.cli.answers import ModelArgument, answer, built_results, whole_records
 from tiertune.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption
 from tiertune.config import load_config
-from tiertune.errors import UserError
 from tiertune.files import Json
-from tiertune.terminal import printable_line
 from tiertune.workflow.launch import snakemake
 
 app = typer.Typer()
-
-ModelArgument = Annotated[
-    Path, typer.Argument(help="A tier's final/ or trial/, or an earlier one under results/store/publish/.")
-]
 
 
 @app.command()
@@ -36,7 +27,7 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Rehash everything behind PATH, back to the raw files. Exits 1 with the files at fault."""
-    _answer(verification.verify(path, public_key).as_json(), formatting.verification, as_json)
+    answer(verification.verify(path, public_key).as_json(), formatting.verification, as_json)
 
 
 @app.command()
@@ -52,16 +43,16 @@ def reproduce(
     def workflow(target: Path, folder: Path, overrides: Json) -> None:
         snakemake([target], folder=folder, overrides=overrides, to_stderr=True)
 
-    with _whole_records(), tempfile.TemporaryDirectory(prefix="tiertune-reproduce-") as temporary:
+    with whole_records(), tempfile.TemporaryDirectory(prefix="tiertune-reproduce-") as temporary:
         report = reproduction.reproduce(Lineage.find(path), scratch or Path(temporary), workflow)
-    _answer(report, formatting.reproduction, as_json)
+    answer(report, formatting.reproduction, as_json)
 
 
 @app.command()
 def diff(a: ModelArgument, b: ModelArgument, as_json: JsonOption = False) -> None:
     """Name what differs between two models: rows, config, base model, code and versions."""
-    with _whole_records():
-        _answer(comparison.compare(Lineage.find(a), Lineage.find(b)), formatting.comparison, as_json)
+    with whole_records():
+        answer(comparison.compare(Lineage.find(a), Lineage.find(b)), formatting.comparison, as_json)
 
 
 @app.command()
@@ -70,9 +61,9 @@ def trace(
     as_json: JsonOption = False,
 ) -> None:
     """Say where a record came from, and which models were trained on it."""
-    with _whole_records():
-        report = asdict(tracing.trace(text_or_id, _results()))
-    _answer(report, formatting.sightings, as_json)
+    with whole_records():
+        report = asdict(tracing.trace(text_or_id, built_results()))
+    answer(report, trace_lines, as_json)
 
 
 @app.command()
@@ -85,14 +76,14 @@ def store(
     as_json: JsonOption = False,
 ) -> None:
     """List the builds in results/store, and free their space if asked to."""
-    config, results = load_config(configfile), _results()
+    config, results = load_config(configfile), built_results()
     asked: dict[inventory.State, bool] = {"unused": free, "unfinished": free_unfinished}
     states = [state for state in asked if asked[state]]
-    with _whole_records():
+    with whole_records():
         freed = inventory.free(results, config, states) if states else []
         builds = inventory.list_builds(results, config)
     report = {"builds": list(map(asdict, builds)), "freed": list(map(asdict, freed))}
-    _answer(report, formatting.inventory, as_json)
+    answer(report, formatting.inventory, as_json)
 
 
 @app.command()
@@ -101,31 +92,4 @@ def update_pins(
     as_json: JsonOption = False,
 ) -> None:
     """Move the pins in tiertune.lock to the Hub's newest commits. The next run builds from those."""
-    _answer({"pins": pinning.update_pins(repositories or [])}, formatting.pins, as_json)
-
-
-def _results() -> ResultsFolder:
-    results = ResultsFolder.around(Path())
-    if results is None or not results.store.is_dir():
-        raise UserError(f"There is no results/store in {Path.cwd()}. Go to a project that has been built.")
-    return results
-
-
-@contextmanager
-def _whole_records() -> Iterator[None]:
-    try:
-        yield
-    except Damaged as error:
-        raise UserError(
-            f"{error}. Run Snakemake to mend a build that is in use, or `tiertune store --free` to be rid "
-            "of one that is not."
-        ) from None
-
-
-def _answer(report: Json, in_words: Callable[[Json], Iterable[str]], as_json: bool) -> None:
-    if as_json:
-        typer.echo(json.dumps({"format_version": FORMAT_VERSION} | report, indent=2))
-    else:
-        typer.echo("\n".join(map(printable_line, in_words(report))))
-    if not report.get("ok", True):
-        raise typer.Exit(1)
+    answer({"pins": pinning.update_pins(repositories or [])}, formatting.pins, as_json)

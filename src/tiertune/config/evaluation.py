@@ -92,6 +92,7 @@ class Evaluation(Section):
     max_new_tokens: int = Field(256, ge=1, description="A generated answer is cut off here.")
     num_beams: int = Field(1, ge=1, description="The width of the beam search. 1 is greedy.")
     label: Label | None = Field(None, description="Makes this a label task, with accuracy and macro-F1.")
+    subgroups: list[str] = Field([], description="Columns of the sources, by whose values results are split.")
     forgetting: bool = Field(False, description="Compare the loss on general text before and after training.")
     general_text: Path | None = Field(
         None,

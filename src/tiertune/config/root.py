@@ -17,6 +17,7 @@ _RESERVED = ("data", "logs", "store")
 
 class Config(Section):
     project: str = Field("tiertune", description="A name for the audit records and reports.")
+    intended_use: str | None = Field(None, description="What the models are for, as their cards should say.")
     seed: int = Field(
         42, ge=0, lt=2**32, description="Fixes the split, the order of examples and LoRA's start."
     )

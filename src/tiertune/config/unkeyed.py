@@ -56,6 +56,7 @@ UNKEYED: dict[str, Json] = {
         "gpus": 1,
         "nodes": 1,
         "sharding": "ddp",
+        "replay_points": 8,
     },
     "Evaluation": {
         "max_generated_rows": 200,
@@ -65,8 +66,11 @@ UNKEYED: dict[str, Json] = {
         "memorisation": False,
         "benchmarks": [],
         "gates": [],
+        "subgroups": [],
+        "json_fields": [],
+        "metrics": {},
     },
     "Label": {"prefix": ""},
-    "Bound": {"of": "tuned"},
-    "Export": {"precision": "auto"},
+    "Bound": {"of": "tuned", "bound": "estimate"},
+    "Export": {"precision": "auto", "quantize": []},
 }

@@ -10,6 +10,7 @@ from tiertune.config.data import DOWNLOADS, Reading, Source
 from tiertune.errors import UserError
 from tiertune.files import Json
 from tiertune.jobs.source_files import source_files
+from tiertune.urls import without_secrets
 
 ROWS = "rows.jsonl"
 NOTES = "notes.json"
@@ -55,7 +56,9 @@ class FetchData(SourceJob):
     def settings(self) -> Json:
         source = self.source
         urls = [
-            place.model_dump(include={"url", "sha256", "path"}) for place in source.locations if place.url
+            place.model_dump(include={"sha256", "path"}) | {"url": without_secrets(place.url)}
+            for place in source.locations
+            if place.url
         ]
         hub = source.model_dump(include={"hub", "subset", "hub_split"}) | {"revision": self.commit}
         return {"urls": urls} | (hub if source.hub else {})

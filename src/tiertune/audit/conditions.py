@@ -15,7 +15,7 @@ MEMORY_VARIABLE = "TIERTUNE_MEMORY_BYTES"
 
 
 @dataclass(frozen=True)
-class Replay:
+class Conditions:
     """Taken from the run itself: the config of a model is that of the day it was last published."""
 
     settings: Json

@@ -1,0 +1,5 @@
+"""The command that spot-checks a training run."""
+
+import typer
+
+app = typer.Typer()
