@@ -83,7 +83,7 @@ def test_the_tier_report_fits_the_screen_shows_markup_as_text_and_asks_for_nothi
 def test_the_page_of_all_tiers_fits_the_screen_and_leads_to_each_report(browser, starter, screen):
     page = opened(browser, starter / "results/report.html", WIDTHS[screen])
     assert "tier2 against tier1" in page.inner_text("body")
-    page.get_by_role("link", name="tier2").click()
+    page.get_by_role("link", name="tier2").first.click()
     page.wait_for_url((starter / "results/tier2/eval/report.html").as_uri())
     assert page.title().startswith("tier2")
 

@@ -1,57 +1,114 @@
-"""The geometry of the pages' charts. The templates draw it as inline SVG."""
+"""The geometry of the pages' charts, which `plot` in `charts.html.jinja` draws as inline SVG.
+
+Positions are percentages of the plot, so a chart takes any width and its text keeps its size.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import ceil, floor, log10
+from math import ceil, floor, isfinite, log10
+from typing import Literal
 
 import numpy as np
 
 Point = tuple[float, float]
+Tick = tuple[float, str]
+Scale = Literal["linear", "log", "count", "percent"]
 
-LEFT, RIGHT, TOP, BOTTOM = 48, 320, 10, 160
+LEFT, RIGHT, TOP, BOTTOM = 0, 100, 0, 100
 _MOST_POINTS = 300
+_MOST_PARTS = 5
 
 
 @dataclass(frozen=True)
 class Chart:
-    """Positions are in the SVG's own units. `dots` marks values that are too sparse for a line."""
+    """`dots` are values too sparse for a line, `guide` is a dashed line, and `marks` are upright ones."""
 
     title: str
     line: list[Point]
     dots: list[Point]
-    x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
+    guide: list[Point]
+    marks: list[Tick]
+    x_ticks: list[Tick]
+    y_ticks: list[Tick]
 
 
-def chart(title: str, line: Sequence[Point], dots: Sequence[Point] = ()) -> Chart:
-    """Values by step, on axes that start at zero. A long run is averaged down to a few hundred points."""
+@dataclass(frozen=True)
+class _Axis:
+    scale: Scale
+    levels: list[float]
+    end: float
+
+    @classmethod
+    def over(cls, values: Sequence[float], scale: Scale) -> "_Axis":
+        """A log axis spans whole powers of ten. The others start at zero."""
+        if scale == "log":
+            positive = [value for value in values if value > 0] or [1.0]
+            low = floor(log10(min(positive)))
+            decades = max(1, ceil(log10(max(positive))) - low)
+            stride = ceil(decades / _MOST_PARTS)
+            levels = [10.0 ** (low + stride * count) for count in range(ceil(decades / stride) + 1)]
+            return cls(scale, levels, levels[-1])
+        highest = max([0, *values]) or 1
+        step = _round_step(highest)
+        if scale == "count":
+            step = max(1, step)
+            return cls(scale, [step * count for count in range(floor(highest / step) + 1)], highest)
+        levels = [step * count for count in range(ceil(highest / step - 1e-9) + 1)]
+        return cls(scale, levels, levels[-1])
+
+    def share(self, value: float) -> float:
+        """How far along the axis a value lies. One below its start, as zero on a log axis, lies on it."""
+        start = self.levels[0]
+        value = max(value, start)
+        return log10(value / start) / log10(self.end / start) if self.scale == "log" else value / self.end
+
+    def text(self, level: float) -> str:
+        if self.scale == "percent":
+            return f"{100 * level:g}%"
+        if 0 < level < 1e-4 * (1 if self.scale == "log" else 100) or level >= 1e7:
+            return np.format_float_scientific(level, precision=1, trim="-", exp_digits=1).replace(".e", "e")
+        return f"{level / 1000:g}k" if level >= 1000 else f"{level:g}"
+
+
+def chart(
+    title: str,
+    line: Sequence[Point],
+    dots: Sequence[Point] = (),
+    *,
+    guide: Sequence[Point] = (),
+    marks: Sequence[Tick] = (),
+    x: Scale = "count",
+    y: Scale = "linear",
+) -> Chart:
+    """A long line is averaged down to a few hundred points. What is not a finite number is not drawn."""
+    line, dots = ([point for point in points if isfinite(point[1])] for points in (line, dots))
     if len(line) > _MOST_POINTS:
         line = [tuple(stretch.mean(axis=0)) for stretch in np.array_split(np.array(line), _MOST_POINTS)]
-    last, highest = (max(values) or 1 for values in zip(*line, *dots, strict=True))
-    x_step, y_step = max(1, _round_step(last)), _round_step(highest)
-    levels = [y_step * count for count in range(ceil(highest / y_step - 1e-9) + 1)]
-    steps = [x_step * count for count in range(floor(last / x_step) + 1)]
+    points = [*line, *dots, *guide]
+    across = _Axis.over([at for at, _ in (*points, *marks)], x)
+    up = _Axis.over([value for _, value in points], y)
 
-    def place(step: float, value: float) -> Point:
-        x, y = LEFT + (RIGHT - LEFT) * step / last, BOTTOM - (BOTTOM - TOP) * value / levels[-1]
-        return round(float(x), 1), round(float(y), 1)
+    def left(value: float) -> float:
+        return round(float(RIGHT * across.share(value)), 2)
+
+    def top(value: float) -> float:
+        return round(float(BOTTOM * (1 - up.share(value))), 2)
+
+    def placed(points: Sequence[Point]) -> list[Point]:
+        return [(left(at), top(value)) for at, value in points]
 
     return Chart(
         title,
-        [place(*point) for point in line],
-        [place(*point) for point in dots],
-        [(place(step, 0)[0], _tick(step)) for step in steps],
-        [(place(0, level)[1], _tick(level)) for level in levels],
+        placed(line),
+        placed(dots),
+        placed(guide),
+        [(left(at), text) for at, text in marks],
+        [(left(level), across.text(level)) for level in across.levels],
+        [(top(level), up.text(level)) for level in up.levels],
     )
 
 
 def _round_step(span: float) -> float:
-    """1, 2 or 5 times a power of ten, whichever first cuts the span into five parts or fewer."""
-    power = 10.0 ** floor(log10(span / 5))
-    return next(power * factor for factor in (1, 2, 5, 10) if 5 * power * factor >= span)
-
-
-def _tick(value: float) -> str:
-    if 0 < value < 0.01:
-        return np.format_float_scientific(value, precision=1, trim="-", exp_digits=1).replace(".e", "e")
-    return f"{value / 1000:g}k" if value >= 1000 else f"{value:g}"
+    """1, 2 or 5 times a power of ten, whichever first cuts the span into few enough parts."""
+    power = 10.0 ** floor(log10(span / _MOST_PARTS))
+    return next(power * factor for factor in (1, 2, 5, 10) if _MOST_PARTS * power * factor >= span)

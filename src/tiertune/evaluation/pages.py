@@ -1,18 +1,15 @@
 """The HTML reports: one file each, with no script and no request. Every value is escaped."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
-from tiertune.evaluation import charts
 from tiertune.evaluation.charts import Chart, chart
 from tiertune.evaluation.gates import describe_gate
-from tiertune.evaluation.intervals import MIN_GROUPS
 from tiertune.evaluation.metrics import MAIN_METRICS
 from tiertune.evaluation.outcomes import Pair
 from tiertune.files import Json, read_json, read_jsonl
+from tiertune.pages import render
 from tiertune.records import label_text
 
 TITLES = {
@@ -63,6 +60,8 @@ def tier_page(report: Json, pairs: Sequence[Pair], background: Background) -> st
     improved, worsened = _extremes(pairs)
     return _render(
         "tier.html.jinja",
+        f"{report['tier']}/eval",
+        [report["tier"]],
         report=report,
         curves=list(_curves(background.trained)),
         improved=improved,
@@ -79,7 +78,9 @@ def tier_page(report: Json, pairs: Sequence[Pair], background: Background) -> st
 
 
 def tiers_page(project: str, reports: Mapping[str, Json], comparison: Json) -> str:
-    return _render("tiers.html.jinja", project=project, reports=reports, comparison=comparison)
+    return _render(
+        "tiers.html.jinja", "", list(reports), project=project, reports=reports, comparison=comparison
+    )
 
 
 def headline(report: Json) -> str:
@@ -137,15 +138,8 @@ def _whisker(difference: Json, metric: str) -> list[float] | None:
     return [round(50 + value * scale, 1) for value in values]
 
 
-def _render(template: str, **values: object) -> str:
-    environment = Environment(
-        loader=PackageLoader("tiertune.evaluation"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
+def _render(template: str, folder: str, tiers: Sequence[str], **values: object) -> str:
+    filters: dict[str, Callable[..., object]] = {
         "figure": figure,
         "whisker": _whisker,
         "headline": headline,
@@ -153,10 +147,9 @@ def _render(template: str, **values: object) -> str:
         "metric": lambda name: TITLES.get(name, name),
         "tone": lambda verdict: _TONES.get(verdict, "neutral"),
         "label": label_text,
-        "commas": "{:,}".format,
     }
-    environment.globals |= {"frame": charts, "main_metrics": [*MAIN_METRICS], "min_groups": MIN_GROUPS}
-    return environment.get_template(template).render(values)
+    values["main_metrics"] = [*MAIN_METRICS]
+    return render("tiertune.evaluation", template, values, folder=folder, tiers=tiers, filters=filters)
 
 
 def _extremes(pairs: Sequence[Pair]) -> tuple[list[Pair], list[Pair]]:
