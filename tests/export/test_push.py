@@ -1,9 +1,12 @@
 """`tiertune push`, with the Hub's real client and a server of our own."""
 
+import httpx
 import pytest
+from huggingface_hub import HfApi, constants
 
+from support.audited import command
 from support.hub_uploads import TOKEN, Repository, upload_server
-from tiertune.files import files_under
+from tiertune.files import files_under, read_json
 
 FINAL = "results/tier1/final"
 
@@ -38,6 +41,32 @@ def test_push_makes_a_private_repository_of_the_sealed_files_alone(exported, hub
     assert hub.repositories == {"team/model": Repository(private=True, files=sealed)}
 
 
+def records(project):
+    return [read_json(path) for path in project.path.glob("results/store/pushes/*.json")]
+
+
+def test_push_leaves_a_record_of_every_build_behind_it(exported, push):
+    address = push("results/tier1/model.gguf", "model").stdout.strip()
+    [record] = records(exported)
+    assert (record["repository"], record["address"]) == ("me/model", address)
+    assert record["path"] == "results/tier1/model.gguf"
+    stored = (exported / "results/store").glob("*/*/provenance.json")
+    assert record["builds"] == sorted(str(path.parent.relative_to(exported.path)) for path in stored)
+
+
+def test_push_that_is_cut_off_is_recorded_too(exported, hub, monkeypatch):
+    def cut_off(*_, **__):
+        raise httpx.ReadError("reset")
+
+    monkeypatch.setenv("HF_TOKEN", TOKEN)
+    monkeypatch.setenv("NO_PROXY", "*")
+    monkeypatch.setattr(constants, "ENDPOINT", hub.url)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(HfApi, "create_commit", cut_off)
+    assert command(exported, "push", FINAL, "team/model")[0] == 1
+    assert [record["address"] for record in records(exported)] == [f"{hub.url}/team/model"]
+
+
 def test_merged_model_replaces_the_adapter_and_the_gguf_joins_it(exported, hub, push):
     hub.repositories["me/model"] = Repository(True, content(exported / FINAL) | {"notes.md": b"ours"})
     assert push("results/tier1/merged", "model").returncode == 0
@@ -49,11 +78,12 @@ def test_merged_model_replaces_the_adapter_and_the_gguf_joins_it(exported, hub, 
     assert not [name for name in files if name.startswith("adapter")]
 
 
-def test_only_the_public_flag_uploads_to_a_public_repository(hub, push):
+def test_only_the_public_flag_uploads_to_a_public_repository(exported, hub, push):
     hub.repositories["team/open"] = Repository(private=False)
     assert "exists and is public" in push(FINAL, "team/open").stderr
     assert not hub.repositories["team/open"].files
     assert not hub.blobs
+    assert not records(exported)
 
     assert push(FINAL, "team/new", "--public").returncode == 0
     assert not hub.repositories["team/new"].private

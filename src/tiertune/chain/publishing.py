@@ -12,10 +12,8 @@ from tiertune.files import atomic, files_under
 
 def publish(job: Job, build: Path) -> list[Path]:
     """Returns the files written. They are copies, so that editing one cannot harm the store."""
-    statements = job.upstream_statements() | {job.label: build / STATEMENT}
-    for earlier in [path.parent for path in statements.values()] if job.published() else ():
-        statements |= inherited_records(earlier, subjects(earlier))
     key, targets = _signing_key(job), job.published()
+    statements = statements_behind(job, build) if targets else {}
     written: list[Path] = []
     for name, target in targets.items():
         with atomic(target) as draft:
@@ -33,6 +31,14 @@ def publish(job: Job, build: Path) -> list[Path]:
     else:
         bundle.unlink(missing_ok=True)
     return written
+
+
+def statements_behind(job: Job, build: Path) -> dict[str, Path]:
+    """By label: the build's own, the earlier jobs', and those that came with a folder that one read."""
+    statements = job.upstream_statements() | {job.label: build / STATEMENT}
+    for earlier in [path.parent for path in statements.values()]:
+        statements |= inherited_records(earlier, subjects(earlier))
+    return statements
 
 
 def signer_id(job: Job) -> str | None:

@@ -18,6 +18,7 @@ STATEMENT_CHECKSUM = "provenance.sha256"
 """The statement vouches for the build's files, and this for the statement."""
 RECEIPTS = STORE / "receipts"
 SIGNATURES = STORE / "signatures"
+PUSHES = STORE / "pushes"
 UNFINISHED = ".work"
 
 _MALFORMED = (AttributeError, IndexError, KeyError, TypeError, ValueError)

@@ -1,6 +1,8 @@
 """Uploading a published result to the Hugging Face Hub."""
 
+import secrets
 from collections.abc import Mapping
+from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -10,16 +12,42 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineMod
 
 from tiertune.chain.plan import Plan
 from tiertune.chain.project import Project
+from tiertune.chain.provenance import timestamp
+from tiertune.chain.publishing import statements_behind
 from tiertune.chain.seals import CHECKSUMS, PROVENANCE, read_checksums
+from tiertune.chain.store import FORMAT_VERSION, PUSHES, Statement
 from tiertune.errors import UserError
+from tiertune.files import write_json
 from tiertune.jobs.export import Convert, Merge
 from tiertune.jobs.training import Publish
+from tiertune.urls import without_secrets
 
 # Left from an earlier push, these would be loaded in place of the new weights, or be taken for their record.
 _REPLACED = ("model*.safetensors*", "adapter_model.*", "adapter_config.json", f"{PROVENANCE}/*")
 
 
-def releasable_files(project: Project, path: Path) -> dict[str, Path]:
+@dataclass(frozen=True)
+class Release:
+    path: Path
+    files: dict[str, Path]
+    """By their names in the repository."""
+    builds: list[Path]
+    """The store folder of every statement behind them."""
+
+    def record(self, name: str, repository: str, address: str) -> None:
+        """For `trace` and `forget`, which cannot reach the Hub and must name what is there."""
+        push = {
+            "format_version": FORMAT_VERSION,
+            "repository": repository,
+            "address": address,
+            "date": timestamp(),
+            "path": self.path.as_posix(),
+            "builds": [build.as_posix() for build in self.builds],
+        }
+        write_json(PUSHES / f"{name}.json", push)
+
+
+def releasable_files(project: Project, path: Path) -> Release:
     """What to upload for `path`, which must be a model that is whole, current and past its gates."""
     jobs = [stage(project, tier) for tier in project.config.tiers for stage in (Publish, Merge, Convert)]
     models = {next(iter(job.published().values())): job for job in jobs}
@@ -32,15 +60,18 @@ def releasable_files(project: Project, path: Path) -> dict[str, Path]:
         raise UserError(f"{target} is not up to date: {reason}. Run `snakemake --cores 1 {target}`.")
     if target.is_dir():
         # Only what is sealed, and not a file that someone has put beside it.
-        return {name: target / name for name in (*read_checksums(target), CHECKSUMS)}
-    return {file.name: file for file in job.published().values()}
+        files = {name: target / name for name in (*read_checksums(target), CHECKSUMS)}
+    else:
+        files = {file.name: file for file in job.published().values()}
+    statements = map(Statement.read, statements_behind(job, job.folder).values())
+    return Release(target, files, sorted({statement.request.folder for statement in statements}))
 
 
-def upload(files: Mapping[str, Path], repository: str, *, public: bool, message: str) -> str:
-    """Make one commit of `files`, by their names in the repository, and return its address."""
+def upload(release: Release, repository: str, *, public: bool, message: str) -> str:
+    """Make one commit of the release, and return its address."""
     if get_token() is None:
         raise UserError("A push needs a token with write access. Set HF_TOKEN in the environment or in .env.")
-    api = HfApi()
+    api, files = HfApi(), release.files
     try:
         repository = api.create_repo(repository, private=not public, exist_ok=True).repo_id
         # The Hub leaves the visibility of a repository that already exists as it is.
@@ -60,7 +91,12 @@ def upload(files: Mapping[str, Path], repository: str, *, public: bool, message:
             *(CommitOperationAdd(name, path) for name, path in files.items()),
             *(CommitOperationDelete(name) for name in stale),
         ]
-        return api.create_commit(repository, operations, commit_message=message).commit_url
+        # A push that is cut off may have arrived all the same, so its record goes first.
+        push = secrets.token_hex(8)
+        release.record(push, repository, without_secrets(f"{api.endpoint}/{repository}"))
+        commit = api.create_commit(repository, operations, commit_message=message)
+        release.record(push, repository, address := without_secrets(commit.commit_url))
+        return address
     except HFValidationError as error:
         raise UserError(
             f"'{repository}' is not a Hub repository, such as my-team/my-model. {error}"
