@@ -24,6 +24,7 @@ rule curate:
         receipt="results/store/receipts/curate.all.json",
         train="results/data/train.jsonl",
         eval="results/data/eval.jsonl",
+        test="results/data/test.jsonl",
         rejected="results/data/rejected.jsonl",
         summary="results/data/summary.json",
         report="results/data/report.html",

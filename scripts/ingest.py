@@ -23,6 +23,7 @@ def ingest(job: Ingest, work: Work) -> None:
         notes,
         benchmark=job.is_benchmark,
         label_lists=job.has_label_lists,
+        subgroups=job.subgroups,
     )
 
     def screened(rows: list[Row]) -> list[Row]:

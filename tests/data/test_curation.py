@@ -166,7 +166,7 @@ def test_output_changes_only_with_a_raised_version(corpora):
 
     ingested, curated = digest(project.build(Ingest, "rows")), digest(project.build(Curate, "all"))
     assert (
-        f"{Ingest.version} {ingested} {Curate.version} {curated}" == "2 8bea36b4113e81d6 2 1d86afed245a579e"
+        f"{Ingest.version} {ingested} {Curate.version} {curated}" == "3 104392acc1b22cd9 3 67513727245691e6"
     )
 
 

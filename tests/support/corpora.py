@@ -28,7 +28,7 @@ class Built:
     @property
     def kept(self):
         """In the order of their sources, files and lines."""
-        records = {row["id"]: row for row in self.rows("train") + self.rows("eval")}
+        records = {row["id"]: row for row in self.rows("train") + self.rows("eval") + self.rows("test")}
         origins = sorted(self.rows("origins"), key=lambda row: (row["source"], row["file"], row["line"]))
         return [records[origin["id"]] for origin in origins]
 

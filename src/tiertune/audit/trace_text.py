@@ -4,7 +4,12 @@ from collections.abc import Iterator
 
 from tiertune.files import Json
 
-_STATUS = {"train": "in the training set", "eval": "held out", "rejected": "rejected"}
+_STATUS = {
+    "train": "in the training set",
+    "eval": "held out",
+    "test": "in a test set",
+    "rejected": "rejected",
+}
 _FATE = {
     "trained": "trained on it",
     "not_reached": "stopped before it reached it",

@@ -47,7 +47,7 @@ class Sighting:
     excerpt: str
     corpus: str
     current: bool
-    status: Literal["train", "eval", "rejected"]
+    status: Literal["train", "eval", "test", "rejected"]
     reason: str | None = None
     uses: list[Use] = field(default_factory=list)
 

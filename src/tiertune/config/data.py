@@ -70,7 +70,9 @@ class Reading(Section):
         [], description="Columns that are left out on purpose: not recognised, and not warned of."
     )
     group_by: Text | None = Field(None, description="A field. Rows that agree in it stay on one side.")
-    split: Literal["auto", "train", "eval"] = Field("auto", description="The side that the rows go to.")
+    split: Literal["auto", "train", "eval", "test"] = Field(
+        "auto", description="The side that the rows go to. Test rows choose nothing, and are reported alone."
+    )
     keywords: Literal["oncology"] | Annotated[list[Text], Field(min_length=1)] | None = Field(
         None, description="Keep only rows with one of these whole words. `oncology` is a built-in list."
     )
@@ -135,6 +137,8 @@ class Source(Location, Reading):
             )
         if self.prompt is None and (self.response or self.reasoning):
             raise ValueError("`response` and `reasoning` need a `prompt` as well.")
+        if self.split == "test" and (self.eval_ids or self.weight):
+            raise ValueError("`split: test` takes every row. Remove `eval_ids` and `weight`.")
         if self.min_chars and self.max_chars and self.min_chars > self.max_chars:
             raise ValueError("`min_chars` is above `max_chars`, so no row could be kept.")
         return self

@@ -3,7 +3,7 @@
 import os
 from array import array
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic
@@ -18,10 +18,12 @@ from tiertune.data.shingles import Hashes, Indexes, Mask, mixed
 from tiertune.files import Json
 from tiertune.jobs.data import ROWS
 from tiertune.pools import Result
+from tiertune.records import Split
 
-AUTO, TRAIN, EVAL = range(3)
+AUTO, TRAIN, EVAL, TEST = range(4)
+SIDES: dict[Split, int] = {"train": TRAIN, "eval": EVAL, "test": TEST}
 KEPT = -1
-_SIDES = {"train": TRAIN, "eval": EVAL}
+_SET_ASIDE = -2
 _BATCH_BYTES = 2**21
 
 
@@ -55,7 +57,7 @@ class Corpus:
                 row = orjson.loads(line)
                 reason = REASONS.index(row["reason"]) if "reason" in row else KEPT
                 prompt, answer = ("", "") if "reason" in row else (prompt_text(row), answer_text(row))
-                side = _SIDES.get(row.get("split"), AUTO)
+                side = SIDES.get(row.get("split"), AUTO)
                 numbers.extend((source, offset, len(line), reason, side, len(prompt), len(answer)))
                 digests = (int(row.get(key, "0"), 16) for key in ("id", "group"))
                 hashes.extend((*digests, xxhash.xxh3_64_intdigest(answer.encode())))
@@ -78,6 +80,13 @@ class Corpus:
     @property
     def kept(self) -> Mask:
         return np.asarray(self.reasons == KEPT)
+
+    @contextmanager
+    def without(self, rows: Mask) -> Iterator[None]:
+        """For the steps inside, these rows are as if they had not been read."""
+        self.reasons[rows & self.kept] = _SET_ASIDE
+        yield
+        self.reasons[self.reasons == _SET_ASIDE] = KEPT
 
     def of_source(self, name: str) -> Mask:
         return np.asarray(self.sources == self.names.index(name))

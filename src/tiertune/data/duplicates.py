@@ -11,7 +11,7 @@ import xxhash
 from tiertune.chain.cores import on_cores
 from tiertune.data.boilerplate import FEW, tally
 from tiertune.data.content import answer_text, prompt_text, system_text, turn_text
-from tiertune.data.corpus import Corpus
+from tiertune.data.corpus import TEST, Corpus
 from tiertune.data.differences import Difference, say_the_same
 from tiertune.data.facts import facts
 from tiertune.data.reasons import Reason
@@ -76,7 +76,8 @@ def remove_near_duplicates(corpus: Corpus, twins: Twins, spill: IO[bytes]) -> No
 
 def _boilerplate(corpus: Corpus) -> Hashes:
     """From a sample of each source, which the rows' content picks."""
-    size = max(_SAMPLE // len(corpus.names), _SAMPLE // 10)
+    read = np.unique(corpus.sources[corpus.sides != TEST])
+    size = max(_SAMPLE // max(len(read), 1), _SAMPLE // 10)
     sources = (np.flatnonzero(corpus.kept & corpus.of_source(name)) for name in corpus.names)
     sample = np.concatenate([rows[np.argsort(corpus.ids[rows])[:size]] for rows in sources])
     texts = (view(row) for row in corpus.rows(sample) for view in (prompt_text, answer_text))

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -54,10 +54,14 @@ class SourceReader:
         *,
         benchmark: bool,
         label_lists: bool = False,
+        subgroups: Sequence[str] = (),
     ) -> None:
         self._source, self._config_key, self._notes, self._benchmark = source, config_key, notes, benchmark
-        self._files, self._scratch = files, scratch
-        self._shaper = Shaper(source, notes, self._read_again, benchmark=benchmark, label_lists=label_lists)
+        self._files, self._scratch, self._subgroups = files, scratch, subgroups
+        self._shaper = Shaper(
+            source, notes, self._read_again, benchmark=benchmark, label_lists=label_lists, subgroups=subgroups
+        )
+        notes.subgroups.update(dict.fromkeys(subgroups, 0))
         self._ids_met: set[str] = set()
 
     def batches(self, eval_ids: Collection[str]) -> Iterator[list[Row]]:
@@ -118,6 +122,8 @@ class SourceReader:
 
     def _row(self, name: str, raw: RawRow, eval_ids: Collection[str]) -> Row:
         place: Json = {"file": name, "line": raw.line}
+        if self._source.split == "test" and not self._benchmark:
+            place["split"] = "test"
         try:
             if isinstance(raw.fields, Rejected):
                 raise raw.fields
@@ -126,6 +132,8 @@ class SourceReader:
             content = self._shaper.content(raw.fields)
             if self._source.group_by:
                 place["group"] = _group(raw.fields, self._source.group_by)
+            if self._subgroups:
+                place["subgroups"] = self._subgroup_values(raw.fields)
             place["id"] = content_id(content)
         except Rejected as rejected:
             place |= {"reason": rejected.reason} | ({"detail": rejected.detail} if rejected.detail else {})
@@ -133,6 +141,16 @@ class SourceReader:
                 place, (raw.text or as_text(raw.fields))[:_RAW_CHARS].encode(errors="replace").decode()
             )
         return Row(place, "\n".join(filter(None, (prompt_text(content), answer_text(content)))), content)
+
+    def _subgroup_values(self, fields: Json) -> dict[str, str]:
+        """A cell that cannot be read has no value: a column for reports must not cost a training row."""
+        values = {}
+        for column in self._subgroups:
+            with suppress(Rejected):
+                if value := " ".join(as_text(look_up(fields, field_path(column))).split()):
+                    values[column] = value.encode(errors="replace").decode()
+        self._notes.subgroups.update(values.keys())
+        return values
 
     def _side(self, fields: Json, eval_ids: Collection[str]) -> str | None:
         if self._source.eval_ids:
@@ -187,6 +205,10 @@ def screen_identifiers(rows: list[Row], action: str, notes: Notes) -> None:
     for row, kinds in zip(rows, find_identifiers(texts), strict=True):
         if kinds and "reason" not in row.place:
             notes.identifiers.update(kinds)
+        if action != "count" and "subgroups" in row.place:
+            row.place["subgroups"] = {
+                name: redact_within(value, name) for name, value in row.place["subgroups"].items()
+            }
         if kinds and action != "count":
             if row.content:
                 row.content = redact_within(row.content)

@@ -22,6 +22,7 @@ class Notes:
     identifiers: Counter[str] = field(default_factory=Counter)
     changes: Counter[str] = field(default_factory=Counter)
     unused: Counter[str] = field(default_factory=Counter)
+    subgroups: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
     _of_files: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
     """Files and their warnings, by what a warning says apart from its numbers."""
@@ -39,6 +40,7 @@ class Notes:
         for name, rows in self.unused.items():
             unused[redact(name)[:_NAME_CHARS].encode(errors="replace").decode()] += rows
         counts = {"identifiers": self.identifiers, "changes": self.changes, "unused_columns": unused}
+        counts["subgroups"] = self.subgroups
         warnings = [warning for alike in self._of_files.values() for warning in _first_few(alike)]
         write_json(
             path,

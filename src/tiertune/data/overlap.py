@@ -15,12 +15,12 @@ from tiertune.files import read_jsonl
 from tiertune.jobs.data import ROWS
 
 
-def remove_eval_overlap(corpus: Corpus, twins: Twins) -> None:
-    """Rows in a group or a chain of twins with one that the config puts in eval."""
-    held_out = corpus.kept & (corpus.sides == EVAL)
+def remove_overlap(corpus: Corpus, twins: Twins, side: int, reason: Reason) -> None:
+    """Rows in a group or a chain of twins with one that the config puts on this side."""
+    held_out = corpus.kept & (corpus.sides == side)
     in_group = (corpus.groups != 0) & np.isin(corpus.groups, corpus.groups[held_out])
     tied = in_group | np.isin(twins.chains, twins.chains[held_out])
-    corpus.reject(corpus.kept & ~held_out & tied, Reason.OVERLAPS_EVAL)
+    corpus.reject(corpus.kept & ~held_out & tied, reason)
 
 
 def remove_benchmark_overlap(corpus: Corpus, twins: Twins, build: Path) -> int:

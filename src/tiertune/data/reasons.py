@@ -30,6 +30,7 @@ class Reason(StrEnum):
     TOO_SHORT = "too short"
     TOO_LONG = "too long"
     IDENTIFIER = "patient identifier"
+    OVERLAPS_TEST = "overlaps a test set"
     OVERLAPS_BENCHMARK = "overlaps a benchmark"
     OVERLAPS_EVAL = "overlaps the eval set"
     DUPLICATE = "duplicate"
@@ -45,7 +46,7 @@ UNSUPPORTED = frozenset((Reason.MEDIA, Reason.LABEL_LIST, Reason.PARTLY_TRAINED)
 ASKED_FOR = frozenset(
     (
         *(Reason.NO_KEYWORD, Reason.TOO_SHORT, Reason.TOO_LONG, Reason.IDENTIFIER),
-        *(Reason.OVERLAPS_BENCHMARK, Reason.OVER_CAP, Reason.OVER_WEIGHT),
+        *(Reason.OVERLAPS_TEST, Reason.OVERLAPS_BENCHMARK, Reason.OVER_CAP, Reason.OVER_WEIGHT),
     )
 )
 """Given only by a filter that the config sets."""

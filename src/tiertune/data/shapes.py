@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import lru_cache, partial
+from itertools import filterfalse
 from typing import Any
 
 from tiertune.config.data import Source
@@ -36,6 +37,7 @@ class Shaper:
         *,
         benchmark: bool,
         label_lists: bool,
+        subgroups: Collection[str] = (),
     ) -> None:
         self._notes, self._benchmark, self._label_lists = notes, benchmark, label_lists
         given = source.model_dump(
@@ -44,6 +46,9 @@ class Shaper:
         self._templates = {key: Template(text) for key, text in given.items()}
         self._is_templated = bool(source.prompt or source.text)
         self._ignored = {plain_name(field_path(name.strip("{}"))) for name in source.ignore_columns}
+        self._is_subgroup = lru_cache(MAX_UNUSED)(
+            partial(is_listed, plain_paths={plain_name(field_path(name)) for name in subgroups})
+        )
         self._is_ignored = lru_cache(MAX_UNUSED)(partial(is_listed, plain_paths=self._ignored))
         grouping = [field_path(source.group_by.strip("{}"))] if source.group_by else []
         self.fields = [field for template in self._templates.values() for field in template.fields] + grouping
@@ -93,7 +98,7 @@ class Shaper:
             if "messages" in content and "rejected" not in content:
                 terse = is_recognised_chat and not option_fields(tuple(row.keys))
                 self._verdicts.judge(unused, content["messages"][-1]["content"], terse=terse)
-        self._notes.count_unused(unused)
+        self._notes.count_unused(filterfalse(self._is_subgroup, unused))
 
     def _render(self, key: str, given: Json, row: Fields) -> str:
         def value_of(field: str) -> Any:

@@ -18,7 +18,7 @@ _SMALL_CHAIN = 10
 
 def split(corpus: Corpus, twins: Twins, eval_fraction: float, seed: int) -> list[str]:
     """Each set of tied rows draws a side by a group or its shortest prompt. Returns warnings."""
-    _tie(corpus, twins)
+    tie(corpus, twins)
     rows = np.flatnonzero(corpus.kept & (corpus.sides == AUTO))
     has_group = corpus.groups[rows] != 0
     keys = np.where(has_group, corpus.groups[rows], twins.prompts.keys[rows])
@@ -46,7 +46,7 @@ def split(corpus: Corpus, twins: Twins, eval_fraction: float, seed: int) -> list
     return warnings
 
 
-def _tie(corpus: Corpus, twins: Twins) -> None:
+def tie(corpus: Corpus, twins: Twins) -> None:
     """A removed duplicate still ties its group to the row that was kept in its place."""
     repeats = np.isin(corpus.reasons, [REASONS.index(Reason.DUPLICATE), REASONS.index(Reason.NEAR_DUPLICATE)])
     rows = np.flatnonzero(corpus.kept | repeats)
@@ -54,7 +54,7 @@ def _tie(corpus: Corpus, twins: Twins) -> None:
     ties = Ties(len(corpus.ids))
     ties.tie_equal(rows, twins.chains[rows])
     ties.tie_equal(grouped, corpus.groups[grouped])
-    corpus.ties = ties.labels()
+    corpus.ties[corpus.kept] = ties.labels()[corpus.kept]
 
 
 def mix(corpus: Corpus, sources: Mapping[str, Source], seed: int) -> None:

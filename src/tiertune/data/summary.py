@@ -1,13 +1,14 @@
 """What became of each source's rows: `summary.json`, and the faults that stop a build."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 import yaml
 
 from tiertune.config.data import Data
-from tiertune.data.corpus import EVAL, KEPT, Corpus
+from tiertune.data.corpus import KEPT, SIDES, Corpus
 from tiertune.data.notes import MAX_UNUSED
 from tiertune.data.reasons import ASKED_FOR, FAULTS, REASONS, UNSUPPORTED, Reason
 from tiertune.data.shingles import Indexes, Mask
@@ -34,6 +35,17 @@ def refuse_faulty_sources(corpus: Corpus, limit: float) -> None:
                 f"{len(rows)} of the {read} rows of '{name}' {what}. The first: {examples}. "
                 f"Mend them, or raise data.max_rejected_fraction, which is {limit:g}."
             )
+
+
+def refuse_unknown_subgroups(builds: Iterable[Path]) -> None:
+    filled: Counter[str] = Counter()
+    for build in builds:
+        filled.update(read_json(build / NOTES)["subgroups"])
+    if unknown := [column for column, rows in filled.items() if not rows]:
+        raise UserError(
+            f"evaluation.subgroups: no row of any source has a value in the column '{unknown[0]}'. "
+            "Spell it as the file does."
+        )
 
 
 def refuse_empty_corpus(corpus: Corpus) -> None:
@@ -89,8 +101,7 @@ def _counts(corpus: Corpus, rows: Mask) -> Json:
     kept = rows & corpus.kept
     return {
         "read": int(rows.sum()),
-        "train": int((kept & (corpus.sides != EVAL)).sum()),
-        "eval": int((kept & (corpus.sides == EVAL)).sum()),
+        **{split: int((kept & (corpus.sides == side)).sum()) for split, side in SIDES.items()},
         "rejected": int((rows & ~kept).sum()),
     }
 
@@ -114,6 +125,8 @@ def _doubts(corpus: Corpus, name: str, notes: Json, data: Data) -> Iterator[str]
     if not (rows & corpus.kept).any():
         yield "none of its rows is in the corpus."
     yield from _unasked_loss(corpus, rows)
+    if twins := (corpus.reasons[rows] == REASONS.index(Reason.OVERLAPS_TEST)).sum():
+        yield f"{twins} of its rows are left out, since a test row has their prompt or their group."
     if unused := list(notes["unused_columns"]):
         # As YAML, which can be pasted into the config and shows no control character as itself.
         names = yaml.safe_dump(unused, default_flow_style=True, allow_unicode=True, width=2**30).strip()

@@ -1,5 +1,6 @@
-"""The corpus's files: each row read goes into exactly one of train, eval and rejected."""
+"""The corpus's files: each row read goes into exactly one of train, eval, test and rejected."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
@@ -7,10 +8,10 @@ import numpy as np
 import orjson
 
 from tiertune.data.content import CONTENT_KEYS, answer_text, prompt_text, system_text
-from tiertune.data.corpus import EVAL, Corpus
+from tiertune.data.corpus import SIDES, Corpus
 from tiertune.data.reasons import REASONS
 from tiertune.files import Json
-from tiertune.records import Origin, Split
+from tiertune.records import Origin
 
 
 def write_kept(corpus: Corpus, folder: Path) -> None:
@@ -19,17 +20,17 @@ def write_kept(corpus: Corpus, folder: Path) -> None:
     kept = kept[np.argsort(corpus.ids[kept])]
     _, firsts, which = np.unique(corpus.ties[kept], return_index=True, return_inverse=True)
     lowest_tied_ids = corpus.ids[kept][firsts][which]
-    with (
-        _open(folder, "train") as train,
-        _open(folder, "eval") as held_out,
-        _open(folder, "origins") as origins,
-    ):
+    splits = {side: split for split, side in SIDES.items()}
+    with ExitStack() as stack:
+        files = {name: stack.enter_context(_open(folder, name)) for name in (*SIDES, "origins", "subgroups")}
         for index, group in zip(kept.tolist(), lowest_tied_ids.tolist(), strict=True):
-            row, source = corpus.row(index), corpus.source_of(index)
-            split: Split = "eval" if corpus.sides[index] == EVAL else "train"
+            row, source, split = corpus.row(index), corpus.source_of(index), splits[corpus.sides[index]]
             content = {key: row[key] for key in CONTENT_KEYS if key in row}
-            _write(held_out if split == "eval" else train, {"id": row["id"], "source": source} | content)
-            _write(origins, Origin(row["id"], split, source, row["file"], row["line"], f"{group:016x}"))
+            _write(files[split], {"id": row["id"], "source": source} | content)
+            origin = Origin(row["id"], split, source, row["file"], row["line"], f"{group:016x}")
+            _write(files["origins"], origin)
+            if split != "train" and "subgroups" in row:
+                _write(files["subgroups"], {"id": row["id"], "values": row["subgroups"]})
 
 
 def write_rejected(corpus: Corpus, folder: Path) -> None:

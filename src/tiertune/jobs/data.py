@@ -68,7 +68,7 @@ class Ingest(SourceJob):
     """Read one source. `rows.jsonl` has a line for every row read: its content, or why it was rejected."""
 
     stage = "ingest"
-    version = 2
+    version = 3
 
     def needs(self) -> Sequence[FetchData]:
         return [FetchData(self.project, self.name)] if self.source.is_remote else []
@@ -81,9 +81,15 @@ class Ingest(SourceJob):
         paths = (place.local_path for place in self.source.locations)
         if absolute := [str(path) for path in paths if path and path.is_absolute()]:
             settings["paths"] = absolute
+        if self.subgroups:
+            settings["subgroups"] = self.subgroups
         if self.has_label_lists:
             settings["label_lists"] = True
         return settings | ({"benchmark": True} if self.is_benchmark else {})
+
+    @property
+    def subgroups(self) -> list[str]:
+        return [] if self.is_benchmark else self.project.config.evaluation.subgroups
 
     @property
     def has_label_lists(self) -> bool:
@@ -108,7 +114,7 @@ class Curate(Job):
     """Deduplicate, split and mix the rows of every source."""
 
     stage = "curate"
-    version = 2
+    version = 3
 
     def needs(self) -> Sequence[Ingest]:
         return [Ingest(self.project, name) for name in self.project.config.data.sources_and_benchmarks]
@@ -126,5 +132,5 @@ class Curate(Job):
         return {f"{job.name}/{role}": path for job in self.needs() for role, path in job.outputs().items()}
 
     def published(self) -> Mapping[str, Path]:
-        names = ("train.jsonl", "eval.jsonl", "rejected.jsonl", "summary.json", "report.html")
+        names = ("train.jsonl", "eval.jsonl", "test.jsonl", "rejected.jsonl", "summary.json", "report.html")
         return {name: RESULTS / "data" / name for name in names}
