@@ -1,7 +1,10 @@
 """Put a trained model together with its tokenizer, model card and audit record."""
 
+import os
 from functools import partial
 
+from tiertune.audit.staleness import report_stale
+from tiertune.chain.project import RESULTS, SNAPSHOT
 from tiertune.chain.runner import Work, run
 from tiertune.chain.seals import INHERITED
 from tiertune.errors import exit_on_user_error
@@ -51,3 +54,5 @@ if __name__ == "__main__":
     with exit_on_user_error():
         job = Publish.from_command_line()
         run(job, partial(publish, job))
+        if SNAPSHOT not in os.environ:  # The workflow says it at its end, when it has built what it will.
+            report_stale(RESULTS.absolute())

@@ -1,14 +1,18 @@
-"""Messages for the terminal and the job's log file, with the Hub token and escape codes kept out of both."""
+"""Messages for the terminal and the job's log file, with secrets and escape codes kept out of both."""
 
 import logging
 import os
 import sys
+import traceback
+from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
+from typing import Any
 
 from dotenv import dotenv_values
 
 from tiertune.terminal import printable
+from tiertune.urls import scrubbed
 
 _FROM_DOTENV = ("HF_TOKEN", "LOG_LEVEL")
 _LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
@@ -16,9 +20,21 @@ _LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
 
 class _Redacting(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        text = printable(super().format(record))
-        token = os.environ.get("HF_TOKEN")
-        return text.replace(token, "[HF_TOKEN]") if token else text
+        return _redacted(super().format(record))
+
+
+def _redacted(text: str) -> str:
+    text, token = printable(scrubbed(text)), os.environ.get("HF_TOKEN")
+    return text.replace(token, "[HF_TOKEN]") if token else text
+
+
+def _scrubbed_record(*arguments: Any, **named: Any) -> logging.LogRecord:
+    """httpx and the Hub's client log whole addresses, signed redirects too, to handlers that are not ours."""
+    record = logging.LogRecord(*arguments, **named)
+    with suppress(TypeError, ValueError):  # A handler reports arguments that do not fit their message.
+        if (message := scrubbed(record.getMessage())) != record.getMessage():
+            record.msg, record.args = message, ()
+    return record
 
 
 def start_logging(log_file: Path | None = None) -> None:
@@ -27,6 +43,8 @@ def start_logging(log_file: Path | None = None) -> None:
         if name in _FROM_DOTENV and value:
             os.environ.setdefault(name, value)
 
+    logging.setLogRecordFactory(_scrubbed_record)
+    sys.excepthook = _log_crash if log_file else _print_crash
     terminal = logging.StreamHandler()
     terminal.setFormatter(_Redacting("%(message)s"))
     logger = logging.getLogger("tiertune")
@@ -37,7 +55,6 @@ def start_logging(log_file: Path | None = None) -> None:
         file = logging.FileHandler(log_file, encoding="utf-8")
         file.setFormatter(_Redacting("%(asctime)s %(levelname)s %(message)s"))
         logger.addHandler(file)
-        sys.excepthook = _log_crash
 
     level = (os.environ.get("LOG_LEVEL") or "INFO").upper()
     logger.setLevel(level if level in _LEVELS else "INFO")
@@ -47,3 +64,7 @@ def start_logging(log_file: Path | None = None) -> None:
 
 def _log_crash(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
     logging.getLogger("tiertune").critical("The job crashed.", exc_info=(kind, error, trace))
+
+
+def _print_crash(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    sys.stderr.write(_redacted("".join(traceback.format_exception(kind, error, trace))))

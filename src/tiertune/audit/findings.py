@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tiertune.audit.results_folder import shown
+from tiertune.audit.staleness import Stale
 from tiertune.files import Json, sha256_file
 
 
@@ -13,6 +14,8 @@ class Findings:
 
     faults: dict[Path, str] = field(default_factory=dict)
     unchecked: dict[Path, str] = field(default_factory=dict)
+    stale: dict[Path, Stale] = field(default_factory=dict)
+    notes: dict[Path, str] = field(default_factory=dict)
     digests: dict[Path, str] = field(default_factory=dict)
     signed_by: str | None = None
 
@@ -36,9 +39,11 @@ class Findings:
 
     def as_json(self) -> Json:
         return {
-            "ok": not self.faults,
+            "ok": not self.faults and all(one.same_model for one in self.stale.values()),
             "files_read": len(self.digests),
             "signed_by": None if self.faults else self.signed_by,
             "faults": [{"path": shown(path), "problem": text} for path, text in self.faults.items()],
             "unchecked": [{"path": shown(path), "reason": text} for path, text in self.unchecked.items()],
+            "stale": [{"path": shown(path), "reason": one.reason} for path, one in self.stale.items()],
+            "notes": [{"path": shown(path), "note": text} for path, text in self.notes.items()],
         }

@@ -11,11 +11,16 @@ _ROWS_SHOWN = 10
 def verification(report: Json) -> Iterator[str]:
     for entry in report["unchecked"]:
         yield f"not checked  {entry['path']} ({entry['reason']})"
+    for entry in report["notes"]:
+        yield f"note  {entry['path']} {entry['note']}"
+    for entry in report["stale"]:
+        yield f"STALE  {entry['path']} {entry['reason']}"
     for entry in report["faults"]:
         yield f"FAULT  {entry['path']} {entry['problem']}"
-    verdict = "all match their records" if report["ok"] else f"{len(report['faults'])} at fault"
-    unchecked = f"; {len(report['unchecked'])} not checked" if report["unchecked"] else ""
-    yield f"{'OK' if report['ok'] else 'FAILED'}: read {report['files_read']} files, {verdict}{unchecked}."
+    verdict = f"{len(report['faults'])} at fault" if report["faults"] else "all match their records"
+    limits = {"stale": report["stale"], "not checked": report["unchecked"]}
+    rest = "".join(f"; {len(entries)} {what}" for what, entries in limits.items() if entries)
+    yield f"{'OK' if report['ok'] else 'FAILED'}: read {report['files_read']} files, {verdict}{rest}."
     if report["signed_by"]:
         yield f"Signed by the given key (id {report['signed_by'][:16]})."
 

@@ -35,6 +35,7 @@ def check_sealed(folder: Path, key: "SSlibKey | None", findings: Findings) -> di
 
     records = {name: digest for name, digest in listed.items() if name.startswith(f"{PROVENANCE}/")}
     statements = _check_records(folder, records, findings)
+    _note_secrets(folder, statements, findings)
     if len(findings.faults) == faults_before:
         head = statements[head_of(statements, listed.items() | present.items())]
         expected, problem = head.subjects | records, "was altered"
@@ -85,6 +86,16 @@ def _check_records(folder: Path, records: Mapping[str, str], findings: Findings)
     if not paths:
         findings.fault(folder / PROVENANCE, "holds no statement")
     return dict(sorted(statements.items()))
+
+
+def _note_secrets(folder: Path, statements: Mapping[str, Statement], findings: Findings) -> None:
+    notes = []
+    if keys := sorted({key for one in statements.values() for key in one.secrets}):
+        notes.append(f"holds the password or query of a URL ({', '.join(keys)}), so do not share it")
+    if labels := [label for label, one in statements.items() if one.restated]:
+        notes.append(f"has records that were written again without a URL's secret ({', '.join(labels)})")
+    if notes:
+        findings.notes[folder / PROVENANCE] = ", and ".join(notes)
 
 
 def _check_links(folder: Path, statements: Mapping[str, Statement], findings: Findings) -> None:

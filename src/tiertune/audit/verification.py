@@ -10,6 +10,7 @@ from tiertune.audit.findings import Findings
 from tiertune.audit.lineage import is_stray, outside_inputs, split_inherited
 from tiertune.audit.results_folder import ResultsFolder, plain, shown
 from tiertune.audit.sealed import check_sealed, contents, signed_digests
+from tiertune.audit.staleness import stale_results
 from tiertune.chain.project import RESULTS, STORE
 from tiertune.chain.seals import BUNDLE, PROVENANCE, is_sealed, sealed_folders
 from tiertune.chain.signing import read_public_key
@@ -56,6 +57,11 @@ def verify(path: Path, public_key: Path | None = None) -> Findings:
         raise UserError(f"{shown(path)} cannot be verified: {problem}. Name results/, or something in it.")
     if results:
         _note_unrecorded(path, results, findings)
+        findings.stale = {
+            published: stale
+            for published, stale in stale_results(results).items()
+            if published.is_relative_to(path) or path.is_relative_to(published)
+        }
     return findings
 
 
@@ -118,7 +124,8 @@ class _Project:
         if not build.is_dir():
             findings.fault(build, "is missing")
             return None
-        if digest and not findings.expect(path, digest, f"is not the record behind {shown(behind)}"):
+        if digest and findings.digest(path) != digest:
+            findings.expect(path, digest, _why_not_behind(build, behind))
             return None
         try:
             statement = Statement.of_build(build)
@@ -155,6 +162,14 @@ class _Project:
         if label not in self._receipts and path.exists():
             self._findings.fault(path, "was altered")
         return self._receipts.get(label)
+
+
+def _why_not_behind(build: Path, published: Path) -> str:
+    problem = f"is not the record behind {shown(published)}"
+    with suppress(Damaged):
+        if day := Statement.of_build(build).restated:
+            return f"{problem}: it says that a secret was taken out on {day}. Build {shown(published)} again"
+    return problem
 
 
 def _check_inherited(

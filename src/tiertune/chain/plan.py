@@ -8,7 +8,9 @@ from tiertune.chain.differences import differences
 from tiertune.chain.job import Job
 from tiertune.chain.publishing import signer_id
 from tiertune.chain.repair import damage, first_fault
+from tiertune.chain.restating import secrets_on_record
 from tiertune.chain.store import Damaged, Receipt, Request
+from tiertune.config.secrets import split_secrets
 from tiertune.files import Json
 from tiertune.terminal import printable_line
 
@@ -54,7 +56,8 @@ class Plan:
         if signer != receipt.signed_by:
             return "signing_key changed"
         outside = {Path(name): digest for name, digest in receipt.files.items()}
-        return damage(wanted.folder, digests) or first_fault(outside, digests)
+        build = wanted.folder
+        return damage(build, digests) or first_fault(outside, digests) or secrets_on_record(build)
 
 
 def _changes(old: Request, new: Request) -> Iterator[str]:
@@ -68,6 +71,8 @@ def _changes(old: Request, new: Request) -> Iterator[str]:
 
 
 def _changed_settings(old: Json, new: Json) -> Iterator[str]:
+    """An earlier release keyed a download on its whole address."""
+    old, new = (split_secrets(settings)[0] for settings in (old, new))
     for key, (before, after) in differences(old, new, absent="default").items():
         yield f"{key} went from {before} to {after}"
 

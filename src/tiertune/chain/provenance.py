@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tiertune.chain.job import Job
 from tiertune.chain.store import FORMAT_VERSION, Request
+from tiertune.config.secrets import split_secrets
 from tiertune.files import Json
 
 
@@ -61,7 +62,7 @@ def _place(role: str, places: Mapping[str, Path]) -> Path:
 
 
 def _resolved_config(job: Job) -> Json:
-    """Records travel with a model, so they say nothing of other tiers, or of where the key is kept."""
-    config = job.project.config.model_dump(mode="json", exclude={"signing_key"})
+    """Records travel with a model, so they hold no secret, no other tier, and not where the key is kept."""
+    config, _ = split_secrets(job.project.config.model_dump(mode="json", exclude={"signing_key"}))
     names = {link.name.partition(".")[0] for link in (*job.upstream(), job)}
     return config | {"tiers": {name: tier for name, tier in config["tiers"].items() if name in names}}

@@ -10,6 +10,8 @@ from typing import TypeVar
 import httpx
 from tenacity import RetryCallState, Retrying, retry_if_exception
 
+from tiertune.urls import MALFORMED_ADDRESS, scrubbed
+
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
@@ -48,11 +50,13 @@ def cause(error: BaseException) -> str:
         asked = f" and asked for a wait of {seconds:.0f} s" if (seconds := _asked_wait(error)) else ""
         return f"the server answered {response.status_code} {response.reason_phrase}{asked}"
     for link in _chain(error):
+        if isinstance(link, httpx.InvalidURL):  # Its message quotes a part, which may be the password's.
+            return MALFORMED_ADDRESS
         if isinstance(link, httpx.RemoteProtocolError | httpx.ReadError):
             return f"the download was cut off ({link})"
         if isinstance(link, httpx.HTTPError):
             return str(link) or type(link).__name__
-    return " ".join(str(error).split())[:200].rstrip(".") or type(error).__name__
+    return " ".join(scrubbed(str(error)).split())[:200].rstrip(".") or type(error).__name__
 
 
 def _may_pass(error: BaseException) -> bool:

@@ -13,6 +13,7 @@ from tiertune.chain.locks import lock
 from tiertune.chain.provenance import statement, timestamp
 from tiertune.chain.publishing import publish, signer_id
 from tiertune.chain.repair import damage, mend
+from tiertune.chain.restating import restate
 from tiertune.chain.store import STATEMENT, STATEMENT_CHECKSUM, UNFINISHED, Receipt, Request, checksum_line
 from tiertune.errors import RUN_AGAIN, UserError
 from tiertune.files import Json, commit, files_under, read_json, remove, sha256_file, write_json
@@ -44,10 +45,12 @@ def run(
     build, scratch = request.folder, request.unfinished
     digests.save()
     with _alone_on(build):
+        restate(build)
         if (fault := damage(build, digests)) is None:
             log.info("%s: reusing %s", job.label, build)
         elif mend(build, digests):
             log.warning("%s: %s, and is restored from its published copy.", job.label, fault)
+            restate(build)
         else:
             if build.exists():
                 log.warning("%s: %s, so the build is made again.", job.label, fault)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from tiertune.chain.project import STORE
+from tiertune.config.secrets import split_secrets
 from tiertune.errors import UserError
 from tiertune.files import Json, read_json, sha256_json, write_json
 
@@ -20,6 +21,7 @@ RECEIPTS = STORE / "receipts"
 SIGNATURES = STORE / "signatures"
 PUSHES = STORE / "pushes"
 UNFINISHED = ".work"
+RESTATED = "restated"
 
 _MALFORMED = (AttributeError, IndexError, KeyError, TypeError, ValueError)
 
@@ -57,7 +59,11 @@ class Request:
 
 @dataclass(frozen=True)
 class Statement:
-    """The record of a build, read back. `places` holds where each input was when the build was made."""
+    """The record of a build, read back. `places` holds where each input was when the build was made.
+
+    `config` is without secrets. `secrets` names the settings that have one in the file itself, and
+    `restated` is when any were taken out of it.
+    """
 
     digest: str
     name: str
@@ -68,6 +74,8 @@ class Statement:
     trial_steps: int | None
     stretches: list[Json]
     finished: str
+    secrets: list[str]
+    restated: str | None
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -82,16 +90,19 @@ class Statement:
             )
             if request.key != given["key"]:
                 raise ValueError("the key is not that of the recorded settings and inputs")
+            config, secrets = split_secrets(given["config"])
             return cls(
                 digest=hashlib.sha256(content).hexdigest(),
                 name=given["name"],
                 request=request,
                 subjects=_digests(whole["subject"]),
                 places={entry["name"]: Path(entry["uri"]) for entry in dependencies},
-                config=given["config"],
+                config=config,
                 trial_steps=given["trial_steps"],
                 stretches=definition["internalParameters"]["stretches"],
                 finished=whole["predicate"]["runDetails"]["metadata"]["finishedOn"],
+                secrets=list(secrets),
+                restated=definition["internalParameters"].get(RESTATED, {}).get("on"),
             )
         except _MALFORMED as error:
             raise Damaged(f"{path} is damaged") from error

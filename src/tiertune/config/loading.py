@@ -1,6 +1,7 @@
 """From a YAML file to a checked `Config`, or an error that names the key."""
 
 import datetime
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,14 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from tiertune.config.root import Config
+from tiertune.config.secrets import is_address, split_secrets, with_addresses
 from tiertune.config.starts import resolve_starts
 from tiertune.config.yaml_files import brief, read_yaml, shortened
 from tiertune.errors import UserError
 from tiertune.files import Json
+from tiertune.urls import MALFORMED_ADDRESS
+
+log = logging.getLogger(__name__)
 
 _MISTAKES_SHOWN = 5
 
@@ -22,8 +27,26 @@ def load_config(path: Path, overrides: Mapping[str, Any] | None = None) -> Confi
         raise UserError(f"There is no {path} in {Path.cwd()}. `tiertune init DIR` makes a project folder.")
     if not isinstance(given := read_yaml(path), dict):
         raise UserError(f"{path} must hold the keys `data` and `tiers`.")
+    given, secrets = split_secrets(_merged(given, overrides or {}))
+    for key in secrets:
+        if not is_address(key):
+            log.warning("%s: the password or key in its URL is left out, since records would hold it.", key)
+    # A message quotes the value at fault, so the config is checked without its secrets first.
+    config = _checked(path, given)
+    return _with_secrets(path, config, secrets) if secrets else config
+
+
+def _with_secrets(path: Path, config: Config, secrets: Mapping[str, str]) -> Config:
     try:
-        return Config.model_validate(_with_starts(_merged(given, overrides or {})))
+        return Config.model_validate(with_addresses(config.model_dump(exclude_unset=True), secrets.get))
+    except ValidationError as error:
+        key = ".".join(map(str, error.errors()[0]["loc"]))
+        raise UserError(f"{path}: {key}: {MALFORMED_ADDRESS}.") from None
+
+
+def _checked(path: Path, given: Json) -> Config:
+    try:
+        return Config.model_validate(_with_starts(given))
     except ValidationError as error:
         mistakes = [shortened(_describe(mistake)) for mistake in error.errors()[:_MISTAKES_SHOWN]]
         more = error.error_count() - len(mistakes)

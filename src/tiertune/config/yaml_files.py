@@ -10,6 +10,7 @@ import yaml
 
 from tiertune.config.yaml_limits import check_limits, read_limited
 from tiertune.errors import UserError
+from tiertune.urls import scrubbed
 
 _LONGEST_MISTAKE = 700
 _LONGEST_NUMBER = 100
@@ -63,14 +64,20 @@ def read_yaml(path: Path, loader: type[Loader] = Loader) -> Any:
         raise UserError(f"{path} is not YAML: {' '.join(str(error).split())}") from None
 
 
+class _Brief(reprlib.Repr):
+    def repr_str(self, text: str, level: int) -> str:
+        """Once its middle is cut out, an address can no longer be told from its secret."""
+        return super().repr_str(scrubbed(text), level)
+
+
 def brief(value: object) -> str:
-    shown = reprlib.Repr()
+    shown = _Brief()
     shown.maxlevel, shown.maxstring = 2, 80
     return shown.repr(value)
 
 
 def shortened(text: str) -> str:
-    half = _LONGEST_MISTAKE // 2
+    text, half = scrubbed(text), _LONGEST_MISTAKE // 2
     return text if len(text) <= _LONGEST_MISTAKE else f"{text[:half]} ... {text[-half:]}"
 
 

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import httpx
 
@@ -13,6 +12,7 @@ from tiertune.chain.project import SCRATCH
 from tiertune.chain.retries import cause, retried
 from tiertune.errors import UserError
 from tiertune.files import commit, sha256_file, sha256_json
+from tiertune.urls import without_secrets
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +33,7 @@ class Download:
 
     @property
     def shown(self) -> str:
-        """A password or a signed query must not reach the log."""
-        parts = urlsplit(self.url)
-        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        return without_secrets(self.url)
 
     def to(self, path: Path) -> None:
         """A download that fails leaves nothing. One that is killed leaves a hidden part to go on from."""
@@ -108,9 +106,15 @@ def fetch_url(url: str, sha256: str, path: Path, config_key: str) -> None:
     try:
         download.to(path)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
+        refused = isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403)
+        way_out = (
+            "Give `url` a password or signature that is valid today (records keep none)"
+            if refused
+            else "Check the address and the network and try again"
+        )
         raise UserError(
             f"{config_key}: could not download {download.shown}: {cause(error)}. "
-            f"Check the address and the network and try again, or put a copy at {path}."
+            f"{way_out}, or put a copy at {path}."
         ) from None
     except WrongChecksum as came:
         raise UserError(

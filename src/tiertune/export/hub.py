@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -10,12 +11,13 @@ import httpx
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled
 
+from tiertune.chain.leaks import refuse_secrets
 from tiertune.chain.plan import Plan
 from tiertune.chain.project import Project
 from tiertune.chain.provenance import timestamp
 from tiertune.chain.publishing import statements_behind
-from tiertune.chain.seals import CHECKSUMS, PROVENANCE, read_checksums
-from tiertune.chain.store import FORMAT_VERSION, PUSHES, Statement
+from tiertune.chain.seals import CHECKSUMS, PROVENANCE, read_checksums, statement_files
+from tiertune.chain.store import FORMAT_VERSION, PUSHES, Damaged, Statement
 from tiertune.errors import UserError
 from tiertune.files import write_json
 from tiertune.jobs.export import Convert, Merge
@@ -55,6 +57,8 @@ def releasable_files(project: Project, path: Path) -> Release:
     if target is None:
         raise UserError(f"{path} is not a tier's model. These can be pushed: {', '.join(map(str, models))}.")
     job = models[target]
+    with suppress(Damaged):  # The plan names what is damaged.
+        refuse_secrets({path.stem: Statement.read(path) for path in statement_files(target)}, target)
     Merge(project, job.name).require_passed_gates()
     if reason := Plan().reason(job):
         raise UserError(f"{target} is not up to date: {reason}. Run `snakemake --cores 1 {target}`.")

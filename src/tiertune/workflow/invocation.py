@@ -7,20 +7,25 @@ import shlex
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import IO
 
+from tiertune.audit.staleness import report_stale
 from tiertune.chain.drift import report_drift
 from tiertune.chain.locks import lock
-from tiertune.chain.project import RUN_LOCK, SCRATCH, Project
+from tiertune.chain.project import RESULTS, RUN_LOCK, SCRATCH, SNAPSHOT, Project
 from tiertune.config import Tier, load_config
+from tiertune.config.secrets import split_secrets
 from tiertune.errors import UserError, exit_on_user_error
+from tiertune.files import read_json
 from tiertune.jobs.evaluation import Compare
 from tiertune.jobs.models import TierJob
 from tiertune.logs import start_logging
 from tiertune.startup import collect_garbage_rarely
+from tiertune.urls import scrubbed
 from tiertune.workflow import cluster, inside
 from tiertune.workflow.due import DueJobs
 from tiertune.workflow.image import Image, surrounding_digest
@@ -31,8 +36,7 @@ from tiertune.workflow.stages import RunStage, StageRule, Wildcards, Workflow
 
 log = logging.getLogger(__name__)
 
-# A cluster job parses the Snakefile anew. It inherits these, and so sees the run as it was submitted.
-_SNAPSHOT = "TIERTUNE_SNAPSHOT"
+# A cluster job parses the Snakefile anew. It inherits this and the snapshot, and so sees the run as it was.
 _IMAGE_STAMP = "TIERTUNE_IMAGE_STAMP"
 
 
@@ -40,6 +44,8 @@ class Invocation:
     def __init__(self, workflow: Workflow, ancient: Callable[[str], str]) -> None:
         collect_garbage_rarely()
         start_logging()
+        # Snakemake writes its command line to its log, and `--config` may hold an address.
+        sys.argv[:] = map(scrubbed, sys.argv)
         self._workflow = workflow
         self.due = DueJobs(workflow, ancient)
         self._lock: IO[bytes] | None = None
@@ -73,11 +79,14 @@ class Invocation:
             self._lock = lock(RUN_LOCK, wait=False)
             if self._lock is None:
                 raise UserError(f"Another run is at work in {Path.cwd()}. Wait for it, or stop it first.")
+            _delete_snapshots_with_secrets()
             if self._image:
                 settings = self._workflow.deployment_settings
                 settings.apptainer_args = self._image.options(
                     self.project.config, settings.apptainer_args or ""
                 )
+        # Whether it succeeds or fails, only the end of the run shows what it has not built again.
+        atexit.register(report_stale, RESULTS.absolute())
         if self._workflow.non_local_exec or "fetch" in self._workflow.dag_settings.targets:
             os.environ["TIERTUNE_FETCH_ONLY"] = "1"
         forward_stops(str(self.snapshot), on_cluster=self._workflow.non_local_exec)
@@ -108,14 +117,14 @@ class Invocation:
 
         self.snapshot = SCRATCH / f"config-{os.getpid()}-{time.time_ns()}.json"
         project.write_snapshot(self.snapshot)
-        os.environ[_SNAPSHOT] = str(self.snapshot)
+        os.environ[SNAPSHOT] = str(self.snapshot)
         atexit.register(self.snapshot.unlink, missing_ok=True)
         atexit.register(project.digests.save)
         report_drift(project)
         return project
 
     def _inherit(self) -> Project:
-        self.snapshot = Path(os.environ[_SNAPSHOT])
+        self.snapshot = Path(os.environ[SNAPSHOT])
         if not self.snapshot.exists():
             raise UserError("The Snakemake that submitted this job has ended. Start it again to go on.")
         return Project.read_snapshot(self.snapshot)
@@ -174,3 +183,11 @@ class Invocation:
     def _tier(self, wildcards: Wildcards) -> Tier:
         with exit_on_user_error():
             return TierJob(self.project, wildcards.tier).tier
+
+
+def _delete_snapshots_with_secrets() -> None:
+    """A killed run of an earlier release has left its whole config."""
+    for path in SCRATCH.glob("config-*.json"):
+        with suppress(OSError, ValueError):
+            if split_secrets(read_json(path))[1]:
+                path.unlink()
