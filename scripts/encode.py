@@ -37,7 +37,7 @@ def encode(job: Encode, work: Work) -> None:
 
     save_tokenizer(work.out / "tokenizer", prompts, accounts[0])
     write_summary(work.out, prompts, accounts)
-    log_summary(work.out, prompts, accounts, stored_at=work.request.folder)
+    log_summary(prompts, accounts, tier_name=job.tier_name, stored_at=work.request.folder)
 
 
 if __name__ == "__main__":

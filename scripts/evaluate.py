@@ -9,14 +9,23 @@ from tiertune.audit.results_folder import ResultsFolder
 from tiertune.chain.project import RESULTS
 from tiertune.chain.runner import Work, run
 from tiertune.errors import exit_on_user_error
+from tiertune.evaluation.evidence import Evidence, Production
 from tiertune.evaluation.outcomes import write_pairs
 from tiertune.evaluation.pages import Background, summary_lines, tier_page
-from tiertune.evaluation.report import Evidence, build_report
+from tiertune.evaluation.report import build_report
 from tiertune.files import read_json, write_json
 from tiertune.jobs.data import Curate
 from tiertune.jobs.evaluation import Evaluate
 
 log = logging.getLogger("tiertune.evaluate")
+
+
+def describe_production(job: Evaluate) -> Production | None:
+    if not (model := job.predict.production):
+        return None
+    files, complete = model.trained_id_files(job.project.digests)
+    trained = {row for path in files.values() for row in path.read_text(encoding="utf-8").split()}
+    return Production(model.tier.model, trained, complete)
 
 
 def evaluate(job: Evaluate, work: Work) -> None:
@@ -25,15 +34,22 @@ def evaluate(job: Evaluate, work: Work) -> None:
     results = ResultsFolder(RESULTS.absolute())
     ancestry = Ancestry.of(Lineage.stored(job.publish_of(job.name).folder, results), results)
     inherited = {row for _, rows in ancestry.rows for row in rows}
-    evidence = Evidence(job.predict.folder, corpus, job.evaluation, job.tier.dpo_beta, inherited)
-    sources = read_json(corpus / "summary.json")["sources"]
+    evidence = Evidence(
+        job.predict.folder,
+        corpus,
+        job.evaluation,
+        job.tier.dpo_beta,
+        inherited,
+        job.tier.reads,
+        describe_production(job),
+    )
     report = build_report(
         evidence,
         job.evaluation,
         names={"project": config.project, "tier": job.tier_name, "model": job.tier.model},
-        held_out=sum(rows["eval"] for name, rows in sources.items() if job.tier.reads(name)),
         best_step=read_json(trained / "run.json")["best_step"],
         seed=config.seed,
+        test_sources=[name for name, source in config.data.sources.items() if source.split == "test"],
         started_from=job.tier.start_from,
         unknown_starts=sorted(ancestry.unknown),
     )

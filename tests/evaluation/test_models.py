@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy.special import softmax
 
 from support.models import tiny_model
 from tiertune.config import Tier
@@ -13,7 +14,7 @@ from tiertune.evaluation.questions import seeded_order
 from tiertune.examples import IGNORED, Encoding, Example
 from tiertune.jobs.evaluation import Baseline, Predict
 from tiertune.modeling.device import choose_runtime
-from tiertune.modeling.generation import Completion, generate
+from tiertune.modeling.generation import generate
 from tiertune.modeling.loading import load_base
 
 FAMILIES = ["llama", "qwen", "qwen_multimodal", "mt5"]
@@ -59,15 +60,17 @@ def test_batched_generation_equals_one_prompt_at_a_time(family, num_beams):
     # A token that one answer really holds, so that rows of a batch end at different times.
     stop = [plain_answer(reader, prompts[0], 8, num_beams=num_beams)[-3], 2]
     alone = [plain_answer(reader, prompt, 8, num_beams=num_beams, eos_token_id=stop) for prompt in prompts]
-    expected = [Completion(new[:-1], True) if new[-1] in stop else Completion(new, False) for new in alone]
+    expected = [(new[:-1], True) if new[-1] in stop else (new, False) for new in alone]
+    losses = [plain_loss_sum(reader, prompt, new) for prompt, new in zip(prompts, alone, strict=True)]
 
     encoding = replace(reader.encoding, stop_token_ids=stop)
     for size in (2, 64):
         found = generate(
             reader.model, prompts, encoding, max_new_tokens=8, num_beams=num_beams, batch_size=size
         )
-        assert found == expected
-    assert num_beams > 1 or expected[0].stopped
+        assert [(one.token_ids, one.stopped) for one in found] == expected
+        assert [-np.log(one.probability) for one in found] == pytest.approx(losses, rel=1e-4, abs=1e-4)
+    assert num_beams > 1 or found[0].stopped
 
 
 def test_a_models_own_sampling_and_penalties_are_ignored():
@@ -106,22 +109,26 @@ def test_the_likeliest_label_and_the_loss_share_a_pass_where_they_can(family, ch
         score, chosen = reader.choose(example_of(reader, prompt, answer), prompt, choices)
         assert len(calls) == passes
         assert score.loss_sum == pytest.approx(plain_loss_sum(reader, prompt, answer), rel=1e-5)
-        assert chosen == np.argmin([plain_loss_sum(reader, prompt, choice) for choice in choices])
+        shares = softmax([-plain_loss_sum(reader, prompt, choice) for choice in choices])
+        assert chosen == pytest.approx((shares.argmax(), shares.max()), rel=1e-4)
+        assert reader.weigh(prompt, choices) == pytest.approx(chosen, rel=1e-4)
 
 
 def test_the_choice_of_label_is_blind_to_the_reference():
     reader, choices = reader_of("llama"), [[30], [31, 32], [33], [34, 35, 36]]
     for prompt in prompts_of(4, 7, 11):
         answers = [[30], [31, 32, 2], [34, 35, 36, 2], [90, 91, 33, 2]]
-        chosen = {reader.choose(example_of(reader, prompt, answer), prompt, choices)[1] for answer in answers}
+        chosen = {
+            reader.choose(example_of(reader, prompt, answer), prompt, choices)[1][0] for answer in answers
+        }
         assert chosen == {np.argmin([plain_loss_sum(reader, prompt, choice) for choice in choices])}
 
 
 def test_a_label_that_begins_another_does_not_always_beat_it():
     one, two, three = [5], [5, 5], [5, 5, 5]
-    assert likeliest([one, two, three], np.log([0.9, 0.8, 0.1])) == 1
-    assert likeliest([one, two, three], np.log([0.9, 0.8, 0.7])) == 2
-    assert likeliest([one, two, three], np.log([0.9, 0.3, 0.1])) == 0
+    assert likeliest([one, two, three], np.log([0.9, 0.8, 0.1])) == pytest.approx((1, 0.7 / 0.9))
+    assert likeliest([one, two, three], np.log([0.9, 0.8, 0.7])) == pytest.approx((2, 0.7 / 0.9))
+    assert likeliest([one, two, three], np.log([0.9, 0.3, 0.1])) == pytest.approx((0, 0.6 / 0.9))
 
 
 @pytest.mark.parametrize("family", ["llama", "mt5"])
@@ -136,6 +143,6 @@ def test_recitation_is_what_greedy_decoding_would_do(family):
 
 def test_the_sample_of_rows_changes_only_with_the_stages_version():
     order = "".join(seeded_order("abcdefgh", seed=42))
-    assert (Predict.version, Baseline.version, order) == (1, 1, "aegfcbdh")
+    assert (Predict.version, Baseline.version, order) == (2, 2, "aegfcbdh")
     assert "".join(seeded_order("hfdb", seed=42)) == "".join(row for row in order if row in "hfdb")
     assert "".join(seeded_order("abcdefgh", seed=43)) != order

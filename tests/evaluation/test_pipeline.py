@@ -249,7 +249,12 @@ def test_classes_are_those_of_the_transformers_pipeline(tmp_path, tiny_llama):
         pipeline("text-classification", project / "results/tier1/final"),
         project.jsonl(PREDICTIONS),
     )
-    assert [row["tuned"]["label"] for row in rows] == [classify(row["prompt"])[0]["label"] for row in rows]
+    for row in rows:
+        [found] = classify(row["prompt"])
+        assert (row["tuned"]["label"], row["tuned"]["confidence"]) == (
+            found["label"],
+            pytest.approx(found["score"]),
+        )
     assert report["labels"]["classes"] == ["node", "tumour"]
     assert report["tuned"]["accuracy"] == 1 > report["labels"]["majority"]["accuracy"]
 

@@ -8,9 +8,10 @@ import pytest
 
 from tiertune.config.evaluation import Evaluation
 from tiertune.evaluation.charts import BOTTOM, LEFT, RIGHT, TOP, chart
+from tiertune.evaluation.evidence import Evidence
 from tiertune.evaluation.outcomes import Measurements, Outcome
 from tiertune.evaluation.pages import Background, headline, tier_page, tiers_page
-from tiertune.evaluation.report import Evidence, build_report
+from tiertune.evaluation.report import build_report
 from tiertune.evaluation.tiers import compare_tiers
 from tiertune.files import sha256_json, write_json, write_jsonl
 from tiertune.jobs.evaluation import Compare, Evaluate
@@ -33,7 +34,8 @@ def evidence_in(folder, mark=""):
     for name, outcomes in (("base", base), ("tuned", tuned)):
         Measurements(outcomes, {}, {f"quiz{mark}": [1.0, name == "base"] * 10}).write(folder / f"{name}.json")
     recited = {"train": dict.fromkeys(ids[:12], True), "eval": dict.fromkeys(ids[12:], False)}
-    write_json(folder / "asked.json", {"task": "chat", "kept": 24, "references": truths, "recited": recited})
+    asked = {"task": "chat", "kept": 24, "dropped": {}, "cut": {}}
+    write_json(folder / "asked.json", asked | {"references": truths, "recited": recited})
     rows = [{"id": row, "source": f"{'ab'[at // 12]}{mark}"} for at, row in enumerate(ids)]
     write_jsonl(
         folder / "eval.jsonl", (row | {"messages": [{"role": "user", "content": mark}]} for row in rows)
@@ -42,12 +44,14 @@ def evidence_in(folder, mark=""):
     write_jsonl(
         folder / "origins.jsonl", (row | origin | {"group": str(at // 2)} for at, row in enumerate(rows))
     )
+    for name in ("test.jsonl", "subgroups.jsonl"):
+        (folder / name).touch()
     return Evidence(folder, folder, SETTINGS, 0.1)
 
 
 def report_of(evidence, mark=""):
     names = {"project": f"project{mark}", "tier": "tier1", "model": f"model{mark}"}
-    return build_report(evidence, SETTINGS, names=names, held_out=25, best_step=None, seed=42)
+    return build_report(evidence, SETTINGS, names=names, best_step=None, seed=42)
 
 
 def digest(value):
@@ -58,8 +62,8 @@ def test_known_outputs_change_only_with_the_stages_version(tmp_path):
     evidence = evidence_in(tmp_path)
     outputs = [report_of(evidence), list(map(asdict, evidence.pairs))]
     comparison = compare_tiers({"tier1": evidence.pairs, "tier2": evidence.pairs[4:]}, seed=42)
-    assert (Evaluate.version, digest(outputs)) == (2, "d362045cba37")
-    assert (Compare.version, digest(comparison)) == (1, "6a3051b5525b")
+    assert (Evaluate.version, digest(outputs)) == (3, "bd869db6f9d2")
+    assert (Compare.version, digest(comparison)) == (2, "04e574a848e2")
 
 
 def test_rows_of_one_group_count_once(tmp_path):

@@ -1,8 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from tiertune.config.evaluation import METRICS, Bound, Evaluation
-from tiertune.evaluation.gates import judge
+from tiertune.config.evaluation import METRICS, Evaluation
 from tiertune.evaluation.pages import TITLES
 
 
@@ -20,6 +19,17 @@ from tiertune.evaluation.pages import TITLES
         ({"gates": [{"metric": "loss"}]}, "needs `at_least` or `at_most`"),
         ({"gates": [{"metric": "loss", "at_least": 2, "at_most": 1}]}, "nothing could pass"),
         ({"gates": [{"metric": "general_loss", "at_most": 3}]}, "needs `forgetting: true`"),
+        ({"gates": [{"metric": "field.stage", "at_least": 1}]}, "List each field in `json_fields`"),
+        ({"json_fields": ["a"], "gates": [{"metric": "field.a", "at_least": 90}]}, "Write 70% as 0.7"),
+        ({"json_fields": ["a"], "max_generated_rows": 0}, "above 0"),
+        ({"gates": [{"metric": "loss", "each": "sex", "at_most": 1}]}, "Add that column to `subgroups`"),
+        ({"gates": [{"metric": "loss", "of": "production", "at_most": 1}]}, "Name that model's final/"),
+        (
+            {"forgetting": True, "gates": [{"metric": "general_loss", "source": "a", "at_most": 1}]},
+            "not a metric of held-out rows",
+        ),
+        ({"metrics": {"dose": "checks.dose"}}, "FILE.py:FUNCTION"),
+        ({"metrics": {"accuracy": "checks.py:dose"}}, "another name"),
         ({"general_text": "news.txt"}, "only with `forgetting: true`"),
     ],
 )
@@ -28,21 +38,5 @@ def test_a_setting_that_could_not_work_is_refused_before_training(settings, comp
         Evaluation.model_validate(settings)
 
 
-@pytest.mark.parametrize(
-    ("bound", "passed"),
-    [
-        ({"metric": "loss", "at_most": 1.5}, True),
-        ({"metric": "loss", "at_most": 1.4}, False),
-        ({"metric": "loss", "at_least": 1.6}, False),
-        ({"metric": "loss", "of": "difference", "at_most": 0}, True),
-        ({"metric": "loss", "of": "difference", "at_most": -0.6}, False),
-        ({"metric": "loop_rate", "at_most": 1}, False),
-    ],
-)
-def test_a_gate_passes_only_on_a_measured_value_within_its_bounds(bound, passed):
-    report = {"tuned": {"loss": 1.5}, "differences": {"loss": {"value": -0.5}}}
-    assert [gate["passed"] for gate in judge([Bound(**bound)], report)] == [passed]
-
-
 def test_every_metric_on_the_page_can_be_gated():
-    assert {*TITLES, "memorisation"} == set(METRICS)
+    assert {*TITLES, "memorisation"} - {"valid_json", "all_fields"} == set(METRICS)

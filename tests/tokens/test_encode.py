@@ -86,7 +86,8 @@ def test_the_statistics_and_the_log_describe_the_examples(project):
     assert statistics["chat_template_sha256"] == hashlib.sha256(template).hexdigest()
     log = (project / "results/logs/encode.tier1.log").read_text()
     assert f"max {statistics['train']['length']['max']}." in log
-    assert "assistant\n[[Stage: " in log
+    assert "tiertune show-tokens --tier tier1" in log
+    assert "What is the stage" not in log
     assert (project / "results/tier1/dropped.jsonl").read_bytes() == b""
 
 

@@ -6,24 +6,23 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from pathlib import Path
 
 import torch
 
 from tiertune.config.evaluation import Evaluation
 from tiertune.errors import UserError
+from tiertune.evaluation.answering import Answer, Answerer
 from tiertune.evaluation.benchmarks import run_benchmarks
-from tiertune.evaluation.likelihood import MIN_ANSWER_TOKENS, Reader
+from tiertune.evaluation.likelihood import MIN_ANSWER_TOKENS, Choice, Reader
 from tiertune.evaluation.outcomes import Measurements, Outcome
 from tiertune.evaluation.questions import Question, positions_by_row, seeded_order
 from tiertune.examples import Encoding, Example, Examples
 from tiertune.modeling.architecture import Model
 from tiertune.modeling.criterion import Score
 from tiertune.modeling.device import Runtime
-from tiertune.modeling.generation import generate
 from tiertune.modeling.kernels import kernels_in_use
-from tiertune.modeling.losses import score
+from tiertune.modeling.losses import score, scores_of
 from tiertune.modeling.prompts import Prompts
 from tiertune.objectives import objective_for
 from tiertune.objectives.classification import Classification
@@ -53,15 +52,18 @@ class Evaluator:
             return Measurements({}, {}, {})
         model = load()
         log.info("Evaluating the %s model on %d held-out rows", name, len(self.questions))
-        held_out = self._score_rows(model)
+        answerer = Answerer(model, self.prompts, self.encoding, self.runtime, self.settings)
+        held_out = self._score_rows(answerer)
         general = _outcomes(self._scores(model, self.general))
         if not all(math.isfinite(outcome.loss_sum) for outcome in (*held_out.values(), *general.values())):
             raise UserError(f"The {name} model's loss is not finite. Try `precision: fp32`, or train again.")
 
+        for row, answer in self._answers(answerer):
+            known = held_out[row]
+            confidence = answer.confidence if known.label is None else known.confidence
+            held_out[row] = replace(known, answer=answer.text, stopped=answer.stopped, confidence=confidence)
         torch.set_num_threads(self.runtime.threads)
         with self.runtime.autocast():
-            for row, answer, stopped in self._answers(model):
-                held_out[row] = replace(held_out[row], answer=answer, stopped=stopped)
             benchmarks = (
                 run_benchmarks(model, self.prompts.tokenizer, self.settings, self.benchmarks)
                 if self.benchmarks
@@ -84,34 +86,34 @@ class Evaluator:
         recited = reader.each(reader.recites, (examples[last[row]] for row in rows), examples.lengths.max())
         return {row: hit for row, hit in zip(rows, recited, strict=True) if hit is not None}
 
-    def _score_rows(self, model: Model) -> dict[str, Outcome]:
+    def _score_rows(self, answerer: Answerer) -> dict[str, Outcome]:
         """An example that also yields a label is scored in the pass that does, and in no other."""
-        objective = objective_for(self.prompts.settings, self.encoding.classes)
-        if isinstance(objective, Classification):
-            return self._classified(model, objective)
+        if answerer.classifier:
+            return self._classified(answerer, answerer.classifier)
         labelled = [question for question in self.questions if question.direct_prompt]
         others = [
             example
             for question in self.questions
             for example in (question.examples[:-1] if question.direct_prompt else question.examples)
         ]
-        chosen = list(self._labels(model, labelled))
+        model, chosen = answerer.model, list(self._labels(answerer, labelled))
         outcomes = _outcomes([*self._scores(model, others), *((row, found) for row, found, _ in chosen)])
-        for row, _, label in chosen:
-            outcomes[row] = replace(outcomes[row], label=label)
+        for row, _, answer in chosen:
+            outcomes[row] = replace(outcomes[row], label=answer.label, confidence=answer.confidence)
         for row, found in self._scores(model, [each.rejected for each in self.questions if each.rejected]):
             outcomes[row] = replace(outcomes[row], rejected_loss_sum=found.loss_sum)
         return outcomes
 
-    def _classified(self, model: Model, objective: Classification) -> dict[str, Outcome]:
-        reader, outcomes = Reader(model, self.encoding, self.runtime), {}
-        examples = [question.examples[-1] for question in self.questions]
+    def _classified(self, answerer: Answerer, objective: Classification) -> dict[str, Outcome]:
+        examples, outcomes = [question.examples[-1] for question in self.questions], {}
         advance = _progress("rows scored and labelled", len(examples))
-        longest = max((len(example.input_ids) for example in examples), default=0)
-        found = reader.each(partial(reader.classify, objective), examples, longest)
-        for example, (scored, label) in zip(examples, found, strict=True):
-            outcomes[example.id] = Outcome(**asdict(scored), label=label)
-            advance(1)
+        found = answerer.classified([example.input_ids.tolist() for example in examples], advance)
+        for example, (answer, logits) in zip(examples, found, strict=True):
+            scored, targets = Score(), torch.from_numpy(example.labels).long()
+            if example.trained_tokens:
+                losses = objective.token_losses(logits.view(len(targets), -1), targets, None)
+                [scored] = scores_of([example], *losses)
+            outcomes[example.id] = Outcome(**asdict(scored), label=answer.label, confidence=answer.confidence)
         return outcomes
 
     def _scores(self, model: Model, examples: Sequence[Example]) -> Iterator[tuple[str, Score]]:
@@ -123,40 +125,24 @@ class Evaluator:
             yield from zip((example.id for example in part), scores, strict=True)
             advance(len(part))
 
-    def _labels(self, model: Model, questions: Sequence[Question]) -> Iterator[tuple[str, Score, str]]:
-        reader, label, text = (
-            Reader(model, self.encoding, self.runtime),
-            self.settings.label,
-            self.prompts.text,
-        )
-        names = (label and label.choices) or []
-        choices = [text.ids(text.escape(label.prefix + name)) for name in names] if label else []
+    def _labels(
+        self, answerer: Answerer, questions: Sequence[Question]
+    ) -> Iterator[tuple[str, Score, Answer]]:
+        reader, choices = answerer.reader, answerer.choices
 
-        def read(question: Question) -> tuple[Score, int]:
+        def read(question: Question) -> tuple[Score, Choice]:
             return reader.choose(question.examples[-1], question.direct_prompt or [], choices)
 
         advance = _progress("rows scored and labelled", len(questions))
         longest = max((len(question.examples[-1].input_ids) for question in questions), default=0)
-        for question, (found, number) in zip(questions, reader.each(read, questions, longest), strict=True):
-            yield question.id, found, names[number]
+        for question, (found, choice) in zip(questions, reader.each(read, questions, longest), strict=True):
+            yield question.id, found, answerer.chosen(choice)
             advance(1)
 
-    def _answers(self, model: Model) -> Iterator[tuple[str, str, bool]]:
+    def _answers(self, answerer: Answerer) -> Iterator[tuple[str, Answer]]:
         asked = {question.id: question.prompt for question in self.questions if question.prompt}
-        if not asked:
-            return
-        _refuse_overrun(model, max(map(len, asked.values())), self.settings.max_new_tokens)
-        completions = generate(
-            model,
-            list(asked.values()),
-            self.encoding,
-            max_new_tokens=self.settings.max_new_tokens,
-            num_beams=self.settings.num_beams,
-            advance=_progress("answers generated", len(asked)),
-        )
-        for (row, prompt), completion in zip(asked.items(), completions, strict=True):
-            reply = self.prompts.reply(prompt, completion.token_ids, self.encoding.stop_token_ids)
-            yield row, reply["content"].strip(), completion.stopped
+        written = answerer.written(list(asked.values()), _progress("answers generated", len(asked)))
+        return zip(asked, written, strict=True)
 
 
 def _outcomes(scores: Iterable[tuple[str, Score]]) -> dict[str, Outcome]:
@@ -164,19 +150,6 @@ def _outcomes(scores: Iterable[tuple[str, Score]]) -> dict[str, Outcome]:
     for row, found in scores:
         totals[row] += found
     return {row: Outcome(**asdict(total)) for row, total in totals.items()}
-
-
-def _refuse_overrun(model: Model, prompt_tokens: int, max_new_tokens: int) -> None:
-    """Rotary positions go on past the end of the context. A table of learnt ones would crash there."""
-    config = model.config.get_text_config()
-    if config.is_encoder_decoder or hasattr(config, "rope_parameters"):
-        return
-    context = getattr(config, "max_position_embeddings", math.inf)
-    if prompt_tokens + max_new_tokens > context:
-        raise UserError(
-            f"The longest held-out prompt has {prompt_tokens} tokens, and the model has room for {context}. "
-            f"Lower `evaluation.max_new_tokens` from {max_new_tokens} to {context - prompt_tokens}."
-        )
 
 
 def _progress(what: str, total: int) -> Callable[[int], None]:

@@ -38,15 +38,12 @@ def with_labels(pairs: Sequence[Pair], task: Label) -> list[Pair]:
         return replace(outcome, label=spelt(label))
 
     truths = [spelt(find_label(task.pattern, pair.reference)) for pair in pairs]
-    return [
-        replace(pair, label=truth, base=answered(pair.base), tuned=answered(pair.tuned))
-        for pair, truth in zip(pairs, truths, strict=True)
-    ]
+    return [replace(pair, label=truth).with_each(answered) for pair, truth in zip(pairs, truths, strict=True)]
 
 
 def is_labelled(pair: Pair) -> bool:
     """Whether the row has one true label and the models were asked for one. An answer without is wrong."""
-    return isinstance(pair.label, str) and (pair.tuned.label is not None or pair.tuned.answer is not None)
+    return isinstance(pair.label, str) and pair.base.was_asked and pair.tuned.was_asked
 
 
 def score_labels(truths: Sequence[str], given: Sequence[object]) -> LabelScores:

@@ -1,7 +1,9 @@
 """What one forward pass tells beyond the loss: the likeliest label, and whether a text is known by heart."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,15 +13,24 @@ from tiertune.examples import IGNORED, Encoding, Example
 from tiertune.modeling.architecture import Model, unwrapped
 from tiertune.modeling.criterion import Score
 from tiertune.modeling.device import Runtime
-from tiertune.modeling.losses import scores_of
 from tiertune.modeling.workers import in_order, safe_workers
-from tiertune.objectives.classification import Classification
 from tiertune.pools import Item, Result
-from tiertune.records import Label
 
+_CPU_PASS_TOKENS = 2**9
+_GPU_PASS_TOKENS = 2**13
 _RECITED_TOKENS = 32
 MIN_ANSWER_TOKENS = 32
 """Half of a shorter answer is too easily right by habit to count as recited."""
+
+
+_Pass = tuple[list[int], dict[int, Tensor]]
+"""A decoder's tokens, and its log-probabilities at some of their positions."""
+
+
+class Choice(NamedTuple):
+    number: int
+    probability: float
+    """Given that the answer is one of the choices."""
 
 
 @dataclass(frozen=True)
@@ -33,42 +44,52 @@ class Reader:
             return map(work, items)
         return in_order(work, items, safe_workers(self.model, longest, self.runtime.threads))
 
-    def classify(self, objective: Classification, example: Example) -> tuple[Score, Label]:
-        logits = self._logits(input_ids=self._batch(example.input_ids.tolist())).cpu()
-        targets = torch.from_numpy(example.labels).long()
-        [score] = scores_of([example], *objective.token_losses(logits.view(len(targets), -1), targets, None))
-        return score, objective.prediction(logits.tolist())
+    def class_logits(self, prompts: Sequence[list[int]]) -> Iterator[dict[int, Tensor]]:
+        """A classifier's outputs by position, a pass at a time. Only prompts of one length share a pass."""
+        by_length: defaultdict[int, list[int]] = defaultdict(list)
+        for position, prompt in enumerate(prompts):
+            by_length[len(prompt)].append(position)
+        budget, passes = _GPU_PASS_TOKENS if self.runtime.on_gpu else _CPU_PASS_TOKENS, []
+        for length, positions in sorted(by_length.items(), reverse=True):
+            size = max(1, budget // length)
+            passes += [positions[start : start + size] for start in range(0, len(positions), size)]
 
-    def choose(self, example: Example, prompt: list[int], choices: Sequence[list[int]]) -> tuple[Score, int]:
-        """The example's score, and which choice is likeliest after `prompt`.
+        def read(positions: list[int]) -> dict[int, Tensor]:
+            logits = self._logits(input_ids=self._batch(*(prompts[position] for position in positions)))
+            return dict(zip(positions, logits.cpu(), strict=True))
+
+        return self.each(read, passes, max(by_length, default=0))
+
+    def choose(
+        self, example: Example, prompt: list[int], choices: Sequence[list[int]]
+    ) -> tuple[Score, Choice]:
+        """The example's score, and what `weigh` gives.
 
         Where the choices differ only in their last token, and the example's answer starts as they do,
         the pass that gives the loss holds their probabilities too.
         """
-        tokens, trained = self._written(example)
-        start = tokens[:1] if self.encoding.task == "seq2seq" else prompt
+        (tokens, trained), source = self._written(example), example.input_ids.tolist()
+        start = len(self._start(prompt))
+        found = self._read(source, tokens, [*trained, *range(start, start + max(map(len, choices)))])
+        score = _score(torch.stack([found[at] for at in trained]), [tokens[at] for at in trained])
+        return score, self.weigh(prompt, choices, [(tokens, found)])
+
+    def weigh(self, prompt: list[int], choices: Sequence[list[int]], made: Sequence[_Pass] = ()) -> Choice:
+        """Which choice is likeliest after `prompt`. `made` are passes that need not be made again."""
+        start, passes = self._start(prompt), list(made)
         candidates = [start + choice for choice in choices]
         wanted = range(len(start), max(map(len, candidates)))
-        passes: list[tuple[list[int], dict[int, Tensor]]] = []
-
-        def read(sequence: list[int], positions: Iterable[int]) -> dict[int, Tensor]:
-            within = sorted({position for position in positions if position < len(sequence)})
-            passes.append(
-                (sequence, dict(zip(within, self._predict(example, sequence, within), strict=True)))
-            )
-            return passes[-1][1]
 
         def log_likelihood(candidate: list[int]) -> float:
             size = len(candidate)
             known = (
                 found for seen, found in passes if len(seen) >= size and seen[: size - 1] == candidate[:-1]
             )
-            found = next(known, None) or read(candidate, wanted)
+            if (found := next(known, None)) is None:
+                passes.append((candidate, found := self._read(prompt, candidate, wanted)))
             return sum(float(found[position][candidate[position]]) for position in range(len(start), size))
 
-        found = read(tokens, [*trained, *wanted])
-        score = _score(torch.stack([found[at] for at in trained]), [tokens[at] for at in trained])
-        return score, likeliest(choices, list(map(log_likelihood, candidates)))
+        return likeliest(choices, list(map(log_likelihood, candidates)))
 
     def recites(self, example: Example) -> bool | None:
         """Whether greedy decoding from the middle of the last answer would go on word for word.
@@ -81,7 +102,7 @@ class Reader:
         if len(answer) < MIN_ANSWER_TOKENS:
             return None
         window = answer[len(answer) // 2 :][:_RECITED_TOKENS]
-        predicted = self._predict(example, tokens[: window[-1] + 1], window).argmax(1)
+        predicted = self._predict(example.input_ids.tolist(), tokens[: window[-1] + 1], window).argmax(1)
         return bool(predicted.tolist() == [tokens[position] for position in window])
 
     def _written(self, example: Example) -> tuple[list[int], list[int]]:
@@ -93,34 +114,44 @@ class Reader:
             ).tolist()
         return example.input_ids.tolist(), trained.tolist()
 
-    def _predict(self, example: Example, tokens: list[int], positions: list[int]) -> Tensor:
-        """Log-probabilities over the vocabulary for each of these positions, given the tokens before it."""
+    def _start(self, prompt: list[int]) -> list[int]:
+        """The tokens that pass through the decoder before an answer."""
+        return [self.model.config.decoder_start_token_id] if self.encoding.task == "seq2seq" else prompt
+
+    def _read(self, source: list[int], tokens: list[int], positions: Iterable[int]) -> dict[int, Tensor]:
+        within = sorted({position for position in positions if position < len(tokens)})
+        return dict(zip(within, self._predict(source, tokens, within), strict=True))
+
+    def _predict(self, source: list[int], tokens: list[int], positions: list[int]) -> Tensor:
+        """Log-probabilities over the vocabulary for each of these positions, given the tokens before it.
+
+        `source` is for the encoder, if there is one.
+        """
         before = torch.tensor(positions, device=self.runtime.device) - 1
         if self.encoding.task == "seq2seq":
-            source = self._batch(example.input_ids.tolist())
-            logits = self._logits(input_ids=source, decoder_input_ids=self._batch(tokens), use_cache=False)
-            return logits[before].log_softmax(-1)
-        logits = self._logits(input_ids=self._batch(tokens), logits_to_keep=before, use_cache=False)
+            inputs = {"input_ids": self._batch(source), "decoder_input_ids": self._batch(tokens)}
+            return self._logits(**inputs, use_cache=False)[0, before].log_softmax(-1)
+        logits = self._logits(input_ids=self._batch(tokens), logits_to_keep=before, use_cache=False)[0]
         # A model that ignores `logits_to_keep` returns every position.
         return (logits if len(logits) == len(before) else logits[before]).log_softmax(-1)
 
-    def _batch(self, tokens: list[int]) -> Tensor:
-        return torch.tensor([tokens], device=self.runtime.device)
+    def _batch(self, *rows: list[int]) -> Tensor:
+        return torch.tensor(rows, device=self.runtime.device)
 
     def _logits(self, **inputs: object) -> Tensor:
         with torch.no_grad(), self.runtime.autocast():
-            logits: Tensor = unwrapped(self.model)(**inputs).logits[0]
+            logits: Tensor = unwrapped(self.model)(**inputs).logits
         return logits.float()
 
 
-def likeliest(choices: Sequence[list[int]], log_likelihoods: Sequence[float]) -> int:
+def likeliest(choices: Sequence[list[int]], log_likelihoods: Sequence[float]) -> Choice:
     """Where "II" begins "IIA", the first is credited only with answers that do not go on to the second."""
     shares = np.exp(np.array(log_likelihoods) - max(log_likelihoods))
     for number in sorted(range(len(choices)), key=lambda number: -len(choices[number])):
         begun = choices[number]
         longer = [len(other) > len(begun) and other[: len(begun)] == begun for other in choices]
         shares[number] -= shares[longer].sum()
-    return int(shares.argmax())
+    return Choice(int(shares.argmax()), float(shares.max() / shares.clip(min=0).sum()))
 
 
 def _score(log_probabilities: Tensor, tokens: list[int]) -> Score:

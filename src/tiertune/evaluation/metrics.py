@@ -10,6 +10,7 @@ import numpy as np
 from rouge_score.rouge_scorer import RougeScorer
 from sacrebleu.metrics import CHRF
 
+from tiertune.config.evaluation import FRACTIONS
 from tiertune.evaluation.intervals import Array, Difference, paired_difference
 from tiertune.evaluation.labels import is_labelled
 from tiertune.evaluation.outcomes import Outcome, Pair
@@ -100,7 +101,7 @@ class Metric:
     value: Callable[[Array], Array] = ratio
     higher_is_better: bool | None = True
 
-    def compare(self, pairs: Sequence[Pair], seed: int) -> Difference | None:
+    def compare(self, pairs: Sequence[Pair], seed: int, *, is_fraction: bool = False) -> Difference | None:
         """None where the metric applies to none of the rows."""
         pairs = list(filter(self.applies, pairs))
         if not pairs:
@@ -109,7 +110,13 @@ class Metric:
         tuned = np.array([self.counts(pair, pair.tuned) for pair in pairs], dtype=np.float64)
         groups = [pair.group for pair in pairs]
         return paired_difference(
-            base, tuned, groups, self.value, higher_is_better=self.higher_is_better, seed=seed
+            base,
+            tuned,
+            groups,
+            self.value,
+            higher_is_better=self.higher_is_better,
+            seed=seed,
+            is_fraction=is_fraction,
         )
 
 
@@ -161,19 +168,38 @@ def _won(lead: float) -> float:
     return float(np.sign(lead) + 1) / 2
 
 
+def _has_loss(pair: Pair) -> bool:
+    return pair.base.trained_tokens > 0 and pair.tuned.trained_tokens > 0
+
+
 def _has_tokens(pair: Pair) -> bool:
-    return isinstance(pair.tuned.label, str | None)
+    return _has_loss(pair) and isinstance(pair.tuned.label, str | None)
+
+
+def _of_scores(name: str) -> Metric:
+    def applies(pair: Pair) -> bool:
+        sides = (pair.base, pair.tuned)
+        return all(name in side.scores for side in sides) and (
+            _was_answered(pair) or pair.tuned.answer is None
+        )
+
+    return Metric(lambda _, outcome: (outcome.scores[name], 1), applies)
 
 
 def _looped(pair: Pair, outcome: Outcome) -> tuple[float, float]:
     return not outcome.stopped and ends_in_a_loop(outcome.answer or ""), 1
 
 
-LOSS = Metric(lambda _, outcome: (outcome.loss_sum, outcome.trained_tokens), higher_is_better=False)
+LOSS = Metric(
+    lambda _, outcome: (outcome.loss_sum, outcome.trained_tokens), _has_loss, higher_is_better=False
+)
 
 
 MAIN_METRICS = ("preference_accuracy", "accuracy", "mae", "loss")
 """The first of these that a report has gives its verdict."""
+
+PER_TOKEN = ("loss", "perplexity", "token_accuracy")
+"""These compare two models only if both split the answers into the same tokens."""
 
 
 def compare(pairs: Sequence[Pair], seed: int) -> dict[str, Difference]:
@@ -183,6 +209,9 @@ def compare(pairs: Sequence[Pair], seed: int) -> dict[str, Difference]:
         return is_labelled(pair) or _all_give(list)(pair)
 
     classes = sorted({name for pair in filter(has_classes, pairs) for name in _listed(pair.label)})
+    scores = [score for pair in pairs for side in (pair.base, pair.tuned) for score in side.scores.items()]
+    scored = {name: _of_scores(name) for name in dict(scores)}
+    fractions = {*FRACTIONS, *scored} - {name for name, score in scores if not 0 <= score <= 1}
     metrics = {
         "preference_accuracy": _of_pairs(lambda outcome: _won(outcome.margin)),
         "preference_margin": _of_pairs(lambda outcome: outcome.margin),
@@ -195,6 +224,7 @@ def compare(pairs: Sequence[Pair], seed: int) -> dict[str, Difference]:
             lambda given, true: ((given - true) ** 2, 1), value=_root, higher_is_better=False
         ),
         "r2": _of_numbers(lambda given, true: ((given - true) ** 2, 1, true, true**2), value=_r2),
+        **scored,
         "loss": LOSS,
         "perplexity": Metric(LOSS.counts, _has_tokens, _perplexity, higher_is_better=False),
         "token_accuracy": Metric(lambda _, each: (each.correct_tokens, each.trained_tokens), _has_tokens),
@@ -210,4 +240,5 @@ def compare(pairs: Sequence[Pair], seed: int) -> dict[str, Difference]:
         "stop_rate": Metric(lambda _, outcome: (bool(outcome.stopped), 1), _was_answered),
         "loop_rate": Metric(_looped, _was_answered, higher_is_better=False),
     }
-    return {name: found for name, metric in metrics.items() if (found := metric.compare(pairs, seed))}
+    found = {name: one.compare(pairs, seed, is_fraction=name in fractions) for name, one in metrics.items()}
+    return {name: difference for name, difference in found.items() if difference}

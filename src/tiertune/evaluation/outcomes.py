@@ -1,12 +1,12 @@
 """What a model did with a row: written by the stage that runs models, read by those that do not."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from tiertune.files import read_json, read_jsonl, write_json, write_jsonl
-from tiertune.records import Label
+from tiertune.files import Json, read_json, read_jsonl, write_json, write_jsonl
+from tiertune.records import Label, Split
 
 FORMAT_VERSION = 1
 
@@ -25,10 +25,22 @@ class Outcome:
     """Under DPO, that of the row's rejected answer."""
     margin: float | None = None
     """DPO's reward for the chosen answer minus that for the rejected one. The starting model's is zero."""
+    confidence: float | None = None
+    """The model's probability for the class or choice that it gave, or else for the whole of `answer`."""
+    scores: dict[str, float] = field(default_factory=dict)
+    """The row's share of the metrics of `json_fields` and of the user's own. `mark` sets them."""
+    right: bool | None = None
+    """What `is_right` says. `mark` sets it."""
 
     @property
     def loss(self) -> float:
-        return self.loss_sum / self.trained_tokens
+        """Zero for a row of a class that the model lacks, which has no token to score."""
+        return self.loss_sum / max(self.trained_tokens, 1)
+
+    @property
+    def was_asked(self) -> bool:
+        """Whether the model gave a label or an answer, and not only a loss."""
+        return self.label is not None or self.answer is not None
 
 
 @dataclass(frozen=True)
@@ -67,6 +79,26 @@ class Pair:
     reference: str | None = None
     label: Label | None = None
     format_version: int = FORMAT_VERSION
+    split: Split = "eval"
+    subgroups: dict[str, str] = field(default_factory=dict)
+    """Its value in each column of `evaluation.subgroups` that it has one in."""
+    production: Outcome | None = None
+    """What the model in production did, unless it was trained on the row or could not read it."""
+
+    def with_each(self, change: Callable[[Outcome], Outcome]) -> Self:
+        production = self.production and change(self.production)
+        return replace(self, base=change(self.base), tuned=change(self.tuned), production=production)
+
+
+@dataclass(frozen=True, slots=True)
+class Omission:
+    """A held-out row that no model was scored on."""
+
+    id: str
+    source: str
+    split: Split
+    subgroups: dict[str, str]
+    reason: str
 
 
 def write_pairs(path: Path, pairs: Iterable[Pair]) -> None:
@@ -74,7 +106,10 @@ def write_pairs(path: Path, pairs: Iterable[Pair]) -> None:
 
 
 def read_pairs(path: Path) -> list[Pair]:
-    return [
-        Pair(base=Outcome(**row.pop("base")), tuned=Outcome(**row.pop("tuned")), **row)
-        for row in read_jsonl(path)
-    ]
+    """Eval and test rows alike. Tell them apart by `split` before adding any up."""
+    return list(map(_pair, read_jsonl(path)))
+
+
+def _pair(row: Json) -> Pair:
+    sides: Json = {side: Outcome(**row[side]) for side in ("base", "tuned", "production") if row.get(side)}
+    return Pair(**row | sides)

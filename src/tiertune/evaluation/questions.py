@@ -13,6 +13,7 @@ from tiertune.examples import IGNORED, Encoding, Example, Examples
 from tiertune.files import sha256_json
 from tiertune.modeling.prompts import Prompts, Unencodable, last_answer
 from tiertune.objectives import objective_for
+from tiertune.objectives.base import plain_answer
 from tiertune.objectives.classification import Classification
 from tiertune.records import Label, Record, read_records
 
@@ -46,26 +47,55 @@ def positions_by_row(examples: Examples) -> dict[str, list[int]]:
 
 
 def choose_questions(
-    corpus: Path, examples: Examples, prompts: Prompts, encoding: Encoding, settings: Evaluation, seed: int
+    corpus: Path,
+    examples: Examples,
+    prompts: Prompts,
+    encoding: Encoding,
+    settings: Evaluation,
+    seed: int,
+    *,
+    by_source: bool = False,
 ) -> list[Question]:
+    """With `by_source`, as for test rows, the caps apply to each source, and none crowds another out."""
     rows = positions_by_row(examples)
-    chosen = seeded_order(rows, seed)[: settings.max_scored_rows]
-    wanted = set(chosen)
+    samples: dict[str | None, list[str]] = {}
+    for record in read_records(corpus):
+        if record.id in rows:
+            samples.setdefault(record.source if by_source else None, []).append(record.id)
+    chosen = [seeded_order(sample, seed)[: settings.max_scored_rows] for sample in samples.values()]
+    wanted = set().union(*chosen)
     records = {record.id: record for record in read_records(corpus) if record.id in wanted}
-    to_generate = len(chosen) if settings.max_generated_rows is None else settings.max_generated_rows
     has_choices = bool(settings.label and settings.label.choices)
 
     objective, questions = objective_for(prompts.settings, encoding.classes), []
-    for row in chosen:
-        own = [examples[position] for position in rows[row]]
-        if isinstance(objective, Classification):
-            questions.append(Question(row, own, objective.truth(own[0])))
-            continue
-        rejected = own.pop() if objective.group_size == 2 else None
-        question = _question(records[row], own, prompts, encoding, to_generate > 0, has_choices)
-        to_generate -= question.prompt is not None
-        questions.append(replace(question, rejected=rejected))
+    for sample in chosen:
+        to_generate = len(sample) if settings.max_generated_rows is None else settings.max_generated_rows
+        for row in sample:
+            own = [examples[position] for position in rows[row]]
+            if isinstance(objective, Classification):
+                questions.append(Question(row, own, objective.reference(plain_answer(records[row]).strip())))
+                continue
+            rejected = own.pop() if objective.group_size == 2 else None
+            question = _question(records[row], own, prompts, encoding, to_generate > 0, has_choices)
+            to_generate -= question.prompt is not None
+            questions.append(replace(question, rejected=rejected))
     return questions
+
+
+def held_out_questions(
+    corpus: Path,
+    evals: Examples,
+    tests: Examples,
+    prompts: Prompts,
+    encoding: Encoding,
+    settings: Evaluation,
+    seed: int,
+) -> list[Question]:
+    """Of the eval rows, then of each test source. `corpus` is the curate build."""
+    return [
+        *choose_questions(corpus / "eval.jsonl", evals, prompts, encoding, settings, seed),
+        *choose_questions(corpus / "test.jsonl", tests, prompts, encoding, settings, seed, by_source=True),
+    ]
 
 
 def _question(

@@ -1,6 +1,7 @@
 """A trained tier to its report. Only `Predict` runs a model."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from tiertune.chain.job import WHOLE_BUILD, Job
@@ -11,6 +12,7 @@ from tiertune.files import Json, sha256_file
 from tiertune.jobs.benchmarks import FetchBenchmarks as FetchBenchmarks
 from tiertune.jobs.data import Curate
 from tiertune.jobs.models import ModelJob, TierJob
+from tiertune.jobs.production import ProductionModel
 from tiertune.jobs.tokens import Encode
 from tiertune.jobs.training import Publish, Train
 
@@ -30,6 +32,14 @@ class EvaluationJob(TierJob):
     def train(self) -> Train:
         return Train(self.project, self.tier_name)
 
+    def metric_files(self) -> dict[str, Path]:
+        """The files of the user's own metrics, as `inputs` of any job that marks answers."""
+        files = {name: path for name, (path, _) in self.evaluation.metric_functions.items()}
+        for name, path in files.items():
+            if not path.is_file():
+                raise UserError(f"evaluation.metrics.{name}: there is no file {path}.")
+        return {f"metrics/{name}": path for name, path in files.items()}
+
 
 class Baseline(EvaluationJob, ModelJob):
     """The starting model's half of `Predict`.
@@ -39,7 +49,7 @@ class Baseline(EvaluationJob, ModelJob):
     """
 
     stage = "baseline"
-    version = 1
+    version = 2
 
     @property
     def general_text(self) -> Path | None:
@@ -65,7 +75,7 @@ class Baseline(EvaluationJob, ModelJob):
 
     def inputs(self) -> Mapping[str, Path]:
         inputs = (
-            Curate(self.project).outputs("eval.jsonl")
+            Curate(self.project).outputs("eval.jsonl", "test.jsonl")
             | self.encode.outputs("encoding.json", "tokenizer/", "eval/")
             | self.start_files()
         )
@@ -80,14 +90,25 @@ class Baseline(EvaluationJob, ModelJob):
 
 
 class Predict(EvaluationJob, ModelJob):
-    """Run the base and the tuned model on the held-out rows, and keep what each gave for every row."""
+    """Run the base, the tuned and any production model on the held-out rows, and keep what each gave."""
 
     stage = "predict"
-    version = 1
+    version = 2
 
     @property
     def baseline(self) -> Baseline:
         return Baseline(self.project, self.name)
+
+    @cached_property
+    def production(self) -> ProductionModel | None:
+        """None also where it gives another kind of answer than this tier, such as a class for a text."""
+        model = ProductionModel.named_in(self.project.config)
+        return model if model and model.answers_like(self.tier) else None
+
+    @property
+    def production_base(self) -> Path | None:
+        assert self.production
+        return self.production.base_folder(self.base_model.model_folder, self.tier, self.project.digests)
 
     def needs(self) -> Sequence[Job]:
         return [self.train, *self.baseline.needs()]
@@ -99,6 +120,8 @@ class Predict(EvaluationJob, ModelJob):
         inputs = dict(self.baseline.inputs()) | self.train.outputs("model/")
         if self.evaluation.memorisation:
             inputs |= self.encode.outputs("train/") | self.train.outputs("trained_ids.txt")
+        if self.production:
+            inputs |= self.production.files(self.production_base, self.tier, self.project.digests)
         return inputs
 
 
@@ -106,7 +129,7 @@ class Evaluate(EvaluationJob):
     """Turn a tier's predictions into metrics, intervals and verdicts, and write its report."""
 
     stage = "evaluate"
-    version = 2
+    version = 3
 
     @property
     def predict(self) -> Predict:
@@ -117,6 +140,7 @@ class Evaluate(EvaluationJob):
         return self.published()[WHOLE_BUILD] / "report.html"
 
     def needs(self) -> Sequence[Job]:
+        self._refuse_what_would_fail_after_training()
         return [self.predict, Publish(self.project, self.name)]
 
     def settings(self) -> Json:
@@ -125,9 +149,13 @@ class Evaluate(EvaluationJob):
         return named | {"seed": config.seed} | self.evaluation.changes()
 
     def inputs(self) -> Mapping[str, Path]:
+        corpus = ("eval.jsonl", "test.jsonl", "origins.jsonl", "subgroups.jsonl", "summary.json")
+        production = self.predict.production
         return (
             self.predict.outputs()
-            | Curate(self.project).outputs("eval.jsonl", "origins.jsonl", "summary.json")
+            | Curate(self.project).outputs(*corpus)
+            | self.metric_files()
+            | (production.trained_id_files(self.project.digests)[0] if production else {})
             | self.encode.outputs("statistics.json")
             | self.train.outputs("metrics.jsonl", "timings.jsonl", "run.json", "trained_ids.txt")
             | self.lineage()
@@ -135,6 +163,16 @@ class Evaluate(EvaluationJob):
 
     def published(self) -> Mapping[str, Path]:
         return {WHOLE_BUILD: RESULTS / self.tier_name / "eval"}
+
+    def _refuse_what_would_fail_after_training(self) -> None:
+        sources = self.project.config.data.sources
+        for source in filter(None, (gate.source for gate in self.evaluation.gates)):
+            if source not in sources:
+                raise UserError(
+                    f"evaluation.gates: there is no source '{source}'. The sources are: {', '.join(sources)}."
+                )
+        self.metric_files()
+        ProductionModel.named_in(self.project.config)
 
 
 class Gate(EvaluationJob):
@@ -158,7 +196,7 @@ class Compare(Job):
     """Put all tiers side by side, on the held-out rows that every one of them kept."""
 
     stage = "compare"
-    version = 1
+    version = 2
 
     def needs(self) -> Sequence[Evaluate]:
         return [Evaluate(self.project, name) for name in self.project.config.tiers]

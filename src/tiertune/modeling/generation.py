@@ -1,9 +1,10 @@
 """Answers from a model: greedy or by beam search, in batches that give what one prompt at a time would."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from transformers import GenerationConfig
@@ -14,7 +15,8 @@ from tiertune.modeling.architecture import Model, unwrapped
 
 log = logging.getLogger(__name__)
 
-_BATCH_SIZE = 64
+NOT_FINITE = "The model's logits are not finite, so it has no answer. Try `precision: fp32`, or train again."
+BATCH_SIZE = 64
 _CPU_BATCH_TOKENS = 2**13
 _GPU_BATCH_TOKENS = 2**16
 
@@ -25,6 +27,8 @@ class Completion:
 
     token_ids: list[int]
     stopped: bool
+    probability: float = field(compare=False)
+    """That the model, sampled freely, writes exactly these tokens and then that stop token, if any."""
 
 
 def generate(
@@ -34,7 +38,7 @@ def generate(
     *,
     max_new_tokens: int,
     num_beams: int = 1,
-    batch_size: int = _BATCH_SIZE,
+    batch_size: int = BATCH_SIZE,
     advance: Callable[[int], None] = lambda count: None,
     streamer: object = None,
 ) -> list[Completion]:
@@ -93,26 +97,46 @@ def _complete(
         columns = slice(len(prompt)) if has_encoder else slice(width - len(prompt), width)
         input_ids[row, columns] = torch.tensor(prompt)
         attention_mask[row, columns] = 1
+    chances = _Chances(model.generation_config.num_beams, encoding, 1 if has_encoder else width)
     output = model.generate(
         input_ids=input_ids.to(model.device),
         attention_mask=attention_mask.to(model.device),
-        logits_processor=[_refuse_unless_finite],
+        logits_processor=[_refuse_unless_finite, chances],
         streamer=streamer,
     )
-    return [_until_stop(new, encoding) for new in output[:, 1 if has_encoder else width :].tolist()]
+    return [chances.completion(row, new) for row, new in enumerate(output[:, chances.start :].tolist())]
 
 
 def _refuse_unless_finite(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
     """The search would take NaN for the likeliest token, and answer with it. Minus infinity only bars one."""
     if not logits.amax(-1).isfinite().all():
-        raise UserError(
-            "The model's logits are not finite, so it has no answer. Try `precision: fp32`, or train again."
-        )
+        raise UserError(NOT_FINITE)
     return logits
 
 
-def _until_stop(token_ids: list[int], encoding: Encoding) -> Completion:
-    for position, token in enumerate(token_ids):
-        if token in encoding.stop_token_ids:
-            return Completion(token_ids[:position], stopped=True)
-    return Completion(token_ids, stopped=False)
+@dataclass
+class _Chances:
+    """Notes the log-probabilities of the tokens that the search may take. All logits would not fit."""
+
+    num_beams: int
+    encoding: Encoding
+    start: int
+    """The position of the first new token."""
+    _after: dict[tuple[int, int], dict[int, float]] = field(default_factory=dict)
+
+    def __call__(self, sequences: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+        candidates = min(self.num_beams * max(2, 1 + len(self.encoding.stop_token_ids)), logits.shape[1])
+        values, tokens = (part.tolist() for part in logits.log_softmax(1).topk(candidates))
+        for beam, written in enumerate(sequences[:, self.start :].tolist()):
+            place = beam // self.num_beams, hash(tuple(written))
+            # A beam search starts with copies of one beam, and goes on from the first.
+            self._after.setdefault(place, dict(zip(tokens[beam], values[beam], strict=True)))
+        return logits
+
+    def completion(self, row: int, new: list[int]) -> Completion:
+        end = next((at for at, token in enumerate(new) if token in self.encoding.stop_token_ids), len(new))
+        total = 0.0
+        for position, token in enumerate(new[: end + 1]):
+            noted = self._after[row, hash(tuple(new[:position]))]
+            total += noted.get(token, min(noted.values()))  # A token that was not noted tied with the last.
+        return Completion(new[:end], end < len(new), math.exp(total))

@@ -47,6 +47,9 @@ class Objective(Criterion, ABC):
     def excerpt(self, example: Example, length: int) -> Example:
         """At most `length` tokens that still have a loss, for the opening check."""
 
+    def has_target(self, example: Example) -> bool:
+        return example.trained_tokens > 0
+
     def excess(self, example: Example) -> str | None:
         """How the example is too long, if it is."""
         length, limit = len(example.input_ids), self.tier.max_seq_length

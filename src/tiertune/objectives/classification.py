@@ -12,7 +12,7 @@ import numpy as np
 import orjson
 
 from tiertune.errors import UserError
-from tiertune.examples import Example
+from tiertune.examples import IGNORED, Example
 from tiertune.modeling.prompts import Prompts, Unencodable
 from tiertune.objectives.base import Decode, Objective, Segment, plain_answer, without_template
 from tiertune.records import Label, Record, label_text
@@ -45,13 +45,26 @@ class Classification(Objective):
         return [without_template(record, prompts, self.labels_of(plain_answer(record).strip()))]
 
     def labels_of(self, answer: str) -> Sequence[int]:
-        return [self.numbers[class_key(answer)]]
+        """A test row may have a class that the model lacks. It then has no loss, and cannot be right."""
+        return [self.numbers.get(class_key(answer), IGNORED)]
+
+    def has_target(self, example: Example) -> bool:
+        return True
+
+    def reference(self, answer: str) -> Label:
+        """A row's true label, spelt as the model would spell it."""
+        number = self.numbers.get(class_key(answer))
+        return answer if number is None else self.classes[number]
 
     def truth(self, example: Example) -> Label:
         return self.classes[int(example.labels[0])]
 
     def prediction(self, logits: Sequence[float]) -> Label:
         return self.classes[int(np.argmax(logits))]
+
+    def confidence(self, logits: Sequence[float]) -> float | None:
+        """The probability that the model gives to its `prediction`."""
+        return float(1 / np.exp(np.array(logits) - max(logits)).sum())
 
     def segments(self, example: Example, decode: Decode) -> list[Segment]:
         return [

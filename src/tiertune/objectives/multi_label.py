@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from tiertune.errors import UserError
 from tiertune.examples import Example
 from tiertune.objectives.classification import (
@@ -38,11 +40,20 @@ class MultiLabel(Classification):
         present = set(map(class_key, _labels(answer)))
         return [key in present for key in self.numbers]
 
+    def reference(self, answer: str) -> Label:
+        given = {class_key(label): label for label in _labels(answer)}
+        known = [name for name in self.classes if class_key(name) in given]
+        return known + sorted(label for key, label in given.items() if key not in self.numbers)
+
     def truth(self, example: Example) -> Label:
         return self.prediction(example.labels.tolist())
 
     def prediction(self, logits: Sequence[float]) -> Label:
         return [name for name, logit in zip(self.classes, logits, strict=True) if logit > 0]
+
+    def confidence(self, logits: Sequence[float]) -> float:
+        """That of every yes and every no together."""
+        return float(np.exp(-np.logaddexp(0, -np.abs(logits)).sum()))
 
     def token_losses(self, logits: Tensor, targets: Tensor, scores: Tensor | None) -> tuple[Tensor, Tensor]:
         from torch.nn.functional import binary_cross_entropy_with_logits

@@ -32,12 +32,18 @@ class Regression(Classification):
             raise Unencodable("its answer's square is too large for float32")
         return [int(np.float32(answer).view(np.int32))]
 
+    def reference(self, answer: str) -> Label:
+        return self.prediction([float(answer)])
+
     def truth(self, example: Example) -> Label:
         return self.prediction(example.labels.view(np.float32).tolist())
 
     def prediction(self, logits: Sequence[float]) -> Label:
         """With no more digits than tell one float32 from the next."""
         return float(str(np.float32(logits[0])))
+
+    def confidence(self, logits: Sequence[float]) -> None:
+        return None
 
     def token_losses(self, logits: Tensor, targets: Tensor, scores: Tensor | None) -> tuple[Tensor, Tensor]:
         errors = logits[:, 0] - targets.int().view(logits.dtype)

@@ -78,19 +78,28 @@ def describe_encoding(model_folder: Path, prompts: Prompts, classes: list[str]) 
 
 
 def check_context_length(model_folder: Path, tier: Tier, longest: int) -> None:
-    """Learned positions end at the model's limit. Rotary ones go on, untrained."""
-    config = text_config(model_folder)
-    limit = next((config[key] for key in _LENGTH_KEYS if config.get(key)), None)
-    if limit and _POSITIONS_AFTER_PAD.fullmatch(config.get("model_type", "")):
-        limit -= config.get("pad_token_id", 1) + 1
-    if not limit or longest <= limit or "relative_attention_num_buckets" in config:
+    limit = _context_length(text_config(model_folder))
+    if not limit or longest <= limit:
         return
     problem = f"An example has {longest} tokens, and {tier.model} was made for {limit}."
-    if not any(key.startswith(("rope", "rotary")) for key in config):
+    if last_position(model_folder):
         keys = "`max_seq_length` and `max_target_length`" if tier.max_target_length else "`max_seq_length`"
         cut = "" if tier.overlong == "cut" else ", and `overlong: cut` to keep the start of longer rows"
         raise UserError(f"{problem} Set this tier's {keys} to {limit} or less{cut}.")
     log.warning("%s Consider a lower `max_seq_length`.", problem)
+
+
+def last_position(model_folder: Path) -> int | None:
+    """Learned positions end at the model's limit. Rotary ones go on, untrained."""
+    config = text_config(model_folder)
+    return None if any(key.startswith(("rope", "rotary")) for key in config) else _context_length(config)
+
+
+def _context_length(config: Json) -> int | None:
+    limit = next((config[key] for key in _LENGTH_KEYS if config.get(key)), None)
+    if limit and _POSITIONS_AFTER_PAD.fullmatch(config.get("model_type", "")):
+        limit -= config.get("pad_token_id", 1) + 1
+    return None if "relative_attention_num_buckets" in config else limit
 
 
 def _check_task(config: Json, tier: Tier) -> None:

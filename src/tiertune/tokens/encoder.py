@@ -34,7 +34,7 @@ class Encoder:
         trained = [
             example
             for group in objective.groups(examples)
-            if all(example.trained_tokens and len(example.input_ids) for example in group)
+            if all(objective.has_target(example) and len(example.input_ids) for example in group)
             for example in group
         ]
         if not trained:

@@ -8,7 +8,6 @@ from tiertune.examples import Examples
 from tiertune.files import write_json, write_jsonl
 from tiertune.modeling.prompts import Prompts
 from tiertune.tokens.splits import Account
-from tiertune.tokens.viewing import Viewer, marked
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +38,7 @@ def write_summary(build: Path, prompts: Prompts, accounts: list[Account]) -> Non
     )
 
 
-def log_summary(build: Path, prompts: Prompts, accounts: list[Account], *, stored_at: Path) -> None:
+def log_summary(prompts: Prompts, accounts: list[Account], *, tier_name: str, stored_at: Path) -> None:
     for account in accounts:
         if account.rows or account.dropped:
             _log_account(account, prompts)
@@ -47,9 +46,7 @@ def log_summary(build: Path, prompts: Prompts, accounts: list[Account], *, store
         log.warning(
             "%d rows lost their end to `overlong: cut`. They are in %s.", cut, stored_at / "cut.jsonl"
         )
-    viewer = Viewer(build)
-    first = marked(viewer.segments(viewer.examples[0]))
-    log.info("The first example, with what is trained on in [[ ]]:\n%s", first)
+    log.info("`tiertune show-tokens --tier %s` shows the examples, and what is trained on.", tier_name)
 
 
 def _unknown_tokens(account: Account, prompts: Prompts) -> int:

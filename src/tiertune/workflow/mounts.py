@@ -6,11 +6,14 @@ import io
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from tiertune.chain.project import RESULTS, SCRATCH
 from tiertune.config import Config
 from tiertune.config.data import DOWNLOADS
+from tiertune.errors import UserError
+from tiertune.jobs.production import ProductionModel
 
 _CACHE_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE", "HF_XET_CACHE")
 _WANDB_FOLDERS = ("WANDB_DIR", "WANDB_ARTIFACT_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR")
@@ -36,7 +39,7 @@ def mount_options(config: Config | None, also_read: Iterable[Path] = ()) -> list
     written = [Path.cwd(), *(path for path in (RESULTS, SCRATCH, DOWNLOADS) if path.exists()), *caches]
     settings = config.model_dump(mode="json") if config else {}
     read = [path for text in _strings(settings) for path in _named_by(text)]
-    read += also_read
+    read += [*(_read_by_evaluation(config) if config else ()), *also_read]
 
     writable = {stop: False for path in read for stop in _stops(path)}
     writable |= {stop: True for path in written for stop in _stops(path)}
@@ -64,6 +67,15 @@ def _download_folders(config: Config) -> list[Path]:
     places = (place for source in config.data.sources_and_benchmarks.values() for place in source.locations)
     awaited = (place.local_path for place in places if place.url)
     return [path.parent for path in awaited if path and not path.exists()]
+
+
+def _read_by_evaluation(config: Config) -> list[Path]:
+    """What the config names only in part, or only through the records of the production model."""
+    paths = [path for path, _ in config.evaluation.metric_functions.values()]
+    with suppress(UserError):  # The evaluation says what is wrong, and training can do without it.
+        production = ProductionModel.named_in(config)
+        paths += production.places() if production else []
+    return [found for path in paths for found in _named_by(str(path))]
 
 
 def _strings(value: object) -> Iterator[str]:
