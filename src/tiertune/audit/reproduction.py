@@ -34,16 +34,20 @@ Workflow = Callable[[Path, Path, Json], None]
 """Builds a target in a folder, with these settings given on the command line."""
 
 _HOLD_TIMES = ("training_metadata.json", "run.json", "timings.jsonl", "checkpoint/")
+_FOR_REPLAY = "replay/"
 _JUDGING = {job.stage for job in (FetchBenchmarks, Predict, Evaluate, Gate)}
 
 
 def reproduce(original: Lineage, scratch: Path, workflow: Workflow) -> Json:
-    _refuse_unfit(original)
+    for path, problem in check_model(original).faults.items():
+        raise UserError(f"{shown(path)} {problem}. `tiertune verify` lists all that is at fault.")
     if scratch.exists() and (scratch.is_file() or any(scratch.iterdir())):
         raise UserError(f"--scratch: {scratch} is in use. Name a new or an empty folder.")
     results = ResultsFolder.around(original.folder) or ResultsFolder(Path.cwd() / RESULTS)
     replays, tier = Conditions.of_tiers(original, results), original.tier_name
-    tiers = {name: original.config["tiers"][name] | replay.settings for name, replay in replays.items()}
+    # Replay points change no weight, and would fill the scratch folder.
+    settings = {name: replay.settings | {"replay_points": 0} for name, replay in replays.items()}
+    tiers = {name: original.config["tiers"][name] | settings[name] for name in replays}
     # The evaluation has no part in a model, and its benchmarks would be fetched before the training.
     config = original.config | {"evaluation": {}, "tiers": _label_list_reader(original) | tiers}
     project = _lay_out(original, config, results, plain(scratch))
@@ -62,7 +66,7 @@ def reproduce(original: Lineage, scratch: Path, workflow: Workflow) -> Json:
     superseded = unlike & _superseded(original, rebuilt)
     different = sorted(unlike - superseded)
     changes = compare(original, rebuilt)["changes"]
-    for setting in replay.settings:
+    for setting in settings[tier]:
         changes["config"].pop(f"tiers.{tier}.{setting}", None)
     return {
         "ok": not different,
@@ -81,8 +85,8 @@ def reproduce(original: Lineage, scratch: Path, workflow: Workflow) -> Json:
     }
 
 
-def _refuse_unfit(original: Lineage) -> None:
-    """The rebuilt files are compared with the records, so the original must agree with those."""
+def check_model(original: Lineage) -> Findings:
+    """What is trained again is compared with the records, so the original must agree with those."""
     if original.head.request.stage != Publish.stage:
         raise UserError(f"{shown(original.folder)} is not a tier's final/ or trial/. Name one of those.")
     findings = Findings()
@@ -91,8 +95,7 @@ def _refuse_unfit(original: Lineage) -> None:
     else:
         for name, digest in original.head.subjects.items():
             findings.expect(original.folder / name, digest)
-    for path, problem in findings.faults.items():
-        raise UserError(f"{shown(path)} {problem}. `tiertune verify` lists all that is at fault.")
+    return findings
 
 
 def _label_list_reader(original: Lineage) -> Json:
@@ -165,7 +168,7 @@ def _outputs(build: Lineage) -> dict[str, str]:
         f"{label}/{name}": digest
         for label, statement in _behind_the_weights(build).items()
         for name, digest in statement.subjects.items()
-        if not name.startswith(_HOLD_TIMES)
+        if not name.startswith((*_HOLD_TIMES, _FOR_REPLAY))
     }
 
 

@@ -133,6 +133,7 @@ class Tier(Training, Tokens):
     )
     save_steps: int = Field(500, ge=1, description="Steps between checkpoints, or 30 minutes if sooner.")
     keep_checkpoints: int = Field(3, ge=1, description="How many of the newest checkpoints stay on disk.")
+    replay_points: int = Field(8, ge=0, description="Checkpoints kept for `tiertune replay`. 0 turns it off.")
     threads: int | None = Field(None, ge=1, description="CPU threads. Null is all that the process may use.")
     gradient_checkpointing: bool | None = Field(
         None, description="Null turns it on only where memory is short."

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 _DIGESTS = "digests.json"
 _HISTORY = "history.json"
+_DRAFT = ".partial"
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,10 @@ class Checkpoint:
 
     folder: Path
     ranks: Ranks
+
+    @property
+    def step(self) -> int:
+        return int(self.folder.name.removeprefix("step-"))
 
     def history(self) -> History:
         return History(**read_json(self.folder / _HISTORY))
@@ -46,12 +51,13 @@ class Checkpoint:
 @dataclass(frozen=True)
 class Checkpoints:
     folder: Path
-    keep: int
+    keep: int | None
+    """How many of the newest stay. None is all."""
     ranks: Ranks
 
     def newest(self) -> Checkpoint | None:
         """The last whole one. A damaged one is passed over, and replaced when the run gets there again."""
-        for checkpoint in reversed(self._all()):
+        for checkpoint in reversed(self.all()):
             if self.ranks.gather(self.ranks.is_first and checkpoint.is_whole())[0]:
                 return checkpoint
             log.warning("%s is damaged, so training resumes from before it.", checkpoint.folder)
@@ -61,7 +67,7 @@ class Checkpoints:
         self, history: History, parts: Mapping[str, Any], carried: Mapping[str, str | Path]
     ) -> Checkpoint:
         """`carried` names parts that equal another: one of `parts`, or a file of an earlier checkpoint."""
-        draft = Checkpoint(self.folder / ".partial", self.ranks)
+        draft = Checkpoint(self.folder / _DRAFT, self.ranks)
         final = Checkpoint(self.folder / f"step-{history.step}", self.ranks)
         if self.ranks.is_first:
             remove(draft.folder)
@@ -78,17 +84,22 @@ class Checkpoints:
             digests = {name: sha256_file(path) for name, path in files_under(draft.folder).items()}
             write_json(draft.folder / _DIGESTS, digests)
             commit(draft.folder, final.folder)
-            so_far = self._all()[: self._all().index(final) + 1]
-            for checkpoint in so_far[: -self.keep]:
-                # Renamed first, so that a kill cannot leave half of it under a checkpoint's name.
-                remove(checkpoint.folder.rename(draft.folder))
+            if self.keep:
+                so_far = [checkpoint.step for checkpoint in self.all() if checkpoint.step <= history.step]
+                self.discard(so_far[: -self.keep].__contains__)
         self.ranks.wait()
         return final
 
-    def _all(self) -> list[Checkpoint]:
+    def discard(self, is_unwanted: Callable[[int], bool]) -> None:
+        for checkpoint in self.all() if self.ranks.is_first else ():
+            if is_unwanted(checkpoint.step):
+                # Renamed first, so that a kill cannot leave half of it under a checkpoint's name.
+                remove(self.folder / _DRAFT)
+                remove(checkpoint.folder.rename(self.folder / _DRAFT))
+
+    def all(self) -> list[Checkpoint]:
         folders = [path for path in self.folder.glob("step-*") if re.fullmatch(r"step-\d+", path.name)]
-        folders.sort(key=lambda path: int(path.name.removeprefix("step-")))
-        return [Checkpoint(folder, self.ranks) for folder in folders]
+        return sorted((Checkpoint(folder, self.ranks) for folder in folders), key=lambda one: one.step)
 
 
 def _write(value: Any, path: Path) -> None:

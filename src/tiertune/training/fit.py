@@ -13,13 +13,14 @@ from tiertune.modeling.loading import load_base
 from tiertune.modeling.losses import Loss
 from tiertune.objectives import objective_for
 from tiertune.training import adapters, starting
+from tiertune.training.checkpoint_layout import LAST_CHECKPOINT
 from tiertune.training.checkpoints import Checkpoint, Checkpoints
 from tiertune.training.dropout import without_dropout
 from tiertune.training.loop import train_to_the_end
 from tiertune.training.memory import Footprint, MemoryPlan
 from tiertune.training.methods import method_for
 from tiertune.training.opening_check import check_shortcuts
-from tiertune.training.outputs import LAST_CHECKPOINT, write_outputs
+from tiertune.training.outputs import write_outputs
 from tiertune.training.preflight import check_tier, refuse
 from tiertune.training.ranks import Ranks
 from tiertune.training.run import Run
@@ -39,7 +40,7 @@ def fit(spec: TrainSpec) -> None:
     ranks = Ranks.join(runtime, tier.ranks, sharded=tier.sharding == "fsdp")
     shapes = skeleton(spec.model_folder, tier)
     with ExitStack() as while_training:
-        run = _prepare(spec, shapes, runtime, ranks, while_training)
+        run = prepare(spec, shapes, runtime, ranks, while_training)
         resumed_from_step = run.history.step
         if resumed_from_step:
             log.info("%s  resuming from step %d of %d", spec.name, resumed_from_step, run.sampler.steps)
@@ -52,8 +53,14 @@ def fit(spec: TrainSpec) -> None:
     ranks.leave()
 
 
-def _prepare(
-    spec: TrainSpec, shapes: Model, runtime: Runtime, ranks: Ranks, while_training: ExitStack
+def prepare(
+    spec: TrainSpec,
+    shapes: Model,
+    runtime: Runtime,
+    ranks: Ranks,
+    while_training: ExitStack,
+    *,
+    saves: bool = True,
 ) -> Run:
     tier, tokens = spec.tier, spec.tokens
     examples, encoding = Examples(tokens / "train", spec.scores), Encoding.read(tokens / "encoding.json")
@@ -71,7 +78,7 @@ def _prepare(
     if last is None and spec.continues:
         last = Checkpoint(spec.continues / LAST_CHECKPOINT, ranks)
     # The disk that a resumed run needs is already taken, by its own checkpoints.
-    refuse(check_tier(tier, shapes, runtime, longest, None if last else spec.scratch))
+    refuse(check_tier(tier, shapes, runtime, longest, spec.scratch if saves and not last else None))
 
     torch.set_num_threads(runtime.threads)
     if runtime.on_gpu:

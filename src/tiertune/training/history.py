@@ -12,6 +12,8 @@ class History:
     timings: list[Json] = field(default_factory=list)
     strategies: list[Json] = field(default_factory=list)
     """How steps were computed, with a new entry whenever that changed."""
+    digests: list[Json] = field(default_factory=list)
+    """For `tiertune replay`. They end at `step` and have no gap, but may begin after step 1."""
     seconds: float = 0.0
     peak_memory_bytes: int = 0
     format_version: int = 1

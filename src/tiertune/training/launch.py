@@ -5,7 +5,8 @@ import logging
 import os
 import signal
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -18,7 +19,7 @@ from tiertune.startup import collect_garbage_rarely
 from tiertune.training.spec import TrainSpec
 from tiertune.training.stopping import stop_requests
 
-_SPEC = "spec.json"
+SPEC = "spec.json"
 _PR_SET_PDEATHSIG = 1
 
 
@@ -26,7 +27,7 @@ def train(spec: TrainSpec, log_file: Path) -> None:
     if spec.tier.ranks == 1:
         _train_here(spec)
     else:
-        write_json(spec.scratch / _SPEC, spec.model_dump(mode="json"))
+        write_json(spec.scratch / SPEC, spec.model_dump(mode="json"))
         run_ranks(spec.tier, spec.scratch, log_file)
 
 
@@ -39,7 +40,7 @@ def node_rank(tier: Tier) -> int:
     return int(rank)
 
 
-def run_ranks(tier: Tier, scratch: Path, log_file: Path) -> None:
+def run_ranks(tier: Tier, scratch: Path, log_file: Path, module: str = __name__) -> None:
     """This node's ranks. None starts before every node has joined, so the spec is written by then."""
     from torch.distributed import run as torchrun
     from torch.distributed.elastic.multiprocessing.api import SignalException
@@ -55,7 +56,7 @@ def run_ranks(tier: Tier, scratch: Path, log_file: Path) -> None:
     logging.getLogger("torch.distributed").setLevel(logging.CRITICAL)
     try:
         with stop_requests(_stop_ranks):
-            torchrun.main([*options, "-m", __name__, str(scratch / _SPEC), str(log_file)])
+            torchrun.main([*options, "-m", module, str(scratch / SPEC), str(log_file)])
     except (ChildFailedError, SignalException):
         raise UserError(f"Training stopped before its end; {log_file} says why.") from None
 
@@ -69,17 +70,23 @@ def _stop_ranks() -> None:
             rank.terminate()
 
 
-def _train_here(spec: TrainSpec) -> None:
+def import_backend(spec: TrainSpec) -> None:
     if spec.tier.backend == "unsloth":
         from tiertune.training.unsloth_import import import_unsloth
 
         import_unsloth(spec.scratch)
+
+
+def _train_here(spec: TrainSpec) -> None:
+    import_backend(spec)
     from tiertune.training.fit import fit
 
     fit(spec)
 
 
-if __name__ == "__main__":
+@contextmanager
+def as_a_rank() -> Iterator[bytes]:
+    """For a module that `run_ranks` starts. Yields its spec."""
     if sys.platform == "linux":
         # torchrun puts each rank in a session of its own, where a kill of the run would not reach it.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -88,4 +95,9 @@ if __name__ == "__main__":
     if int(os.environ["RANK"]):
         logging.getLogger("tiertune").setLevel(logging.ERROR)
     with exit_on_user_error():
-        _train_here(TrainSpec.model_validate_json(Path(sys.argv[1]).read_bytes()))
+        yield Path(sys.argv[1]).read_bytes()
+
+
+if __name__ == "__main__":
+    with as_a_rank() as given:
+        _train_here(TrainSpec.model_validate_json(given))

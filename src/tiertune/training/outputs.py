@@ -13,11 +13,9 @@ from tiertune.modeling.architecture import Model
 from tiertune.modeling.kernels import kernels_in_use
 from tiertune.modeling.nf4 import describe_nf4
 from tiertune.training import adapters
+from tiertune.training.checkpoint_layout import LAST_CHECKPOINT
 from tiertune.training.optim import OPTIMIZERS
 from tiertune.training.run import Run
-
-LAST_CHECKPOINT = "checkpoint"
-"""Kept in the build, for a later run that continues from it."""
 
 
 def write_outputs(run: Run, shapes: Model, resumed_from_step: int) -> None:
@@ -26,11 +24,12 @@ def write_outputs(run: Run, shapes: Model, resumed_from_step: int) -> None:
     best_step = history.best_step if tier.keep_best else None
     if best_step:
         run.load_parameters(run.last, "best")
-    _save_model(run, shapes, out / "model")
+    save_model(run, shapes, out / "model")
     if not run.stepper.ranks.is_first:
         return
     for name, path in files_under(run.last.folder).items():
         link_or_copy(path, out / LAST_CHECKPOINT / name)
+    run.points.write(history, best_step or history.step, out)
     rows = run.sampler.ids_seen(best_step or history.step)
     (out / "trained_ids.txt").write_text("".join(f"{row}\n" for row in rows), encoding="utf-8")
     write_jsonl(out / "metrics.jsonl", history.metrics)
@@ -39,7 +38,7 @@ def write_outputs(run: Run, shapes: Model, resumed_from_step: int) -> None:
     write_json(out / "run.json", facts | _progress(run, best_step) | _means(run, shapes))
 
 
-def _save_model(run: Run, shapes: Model, folder: Path) -> None:
+def save_model(run: Run, shapes: Model, folder: Path) -> None:
     model, tier, ranks = run.stepper.loss.model, run.spec.tier, run.stepper.ranks
     state = ranks.whole_state(model)
     if not ranks.is_first:

@@ -42,7 +42,10 @@ def check_tier(
         return
     # Weights and two moments in each checkpoint, one more being written, then the model twice.
     saved = footprint.parameters if tier.method == "lisa" else footprint.trained_parameters
-    yield disk(results, saved * (12 * (tier.keep_checkpoints + 1) + 8), "checkpoints and the trained model")
+    # Under `keep_best`, the best epoch so far has a replay point beside that of the current one.
+    points = tier.replay_points + tier.keep_best if tier.replay_points else 0
+    purpose = f"checkpoints, `replay_points: {tier.replay_points}` and the trained model"
+    yield disk(results, saved * (12 * (tier.keep_checkpoints + points + 1) + 8), purpose)
 
 
 def disk(folder: Path, needed: int, purpose: str) -> Finding:

@@ -7,20 +7,23 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
 from tiertune.errors import UserError
-from tiertune.examples import Examples
+from tiertune.examples import Example, Examples
 from tiertune.files import Json
 from tiertune.modeling.device import peak_memory_bytes
 from tiertune.training.checkpoints import Checkpoint, Checkpoints
+from tiertune.training.digests import examples_digest, state_digest, steps_between_digests
 from tiertune.training.history import History
 from tiertune.training.methods import Method
 from tiertune.training.opening_check import OpeningCheck
 from tiertune.training.ranks import local_shard
+from tiertune.training.replay_points import ReplayPoints
 from tiertune.training.sampler import Sampler, draw
 from tiertune.training.spec import TrainSpec
 from tiertune.training.step import Stepper
@@ -47,9 +50,15 @@ class Run:
 
     def __post_init__(self) -> None:
         self.history = self.last.history() if self.last else History()
+        self.points = ReplayPoints(self.spec.scratch, self.spec.tier, self.sampler, self.stepper.ranks)
+        # A finished run that this one continues had another schedule, so its steps cannot be replayed here.
+        continues = self.last and not self.last.folder.is_relative_to(self.spec.scratch)
+        if continues or not self.spec.tier.replay_points:
+            self.history.digests = []
         named = self.stepper.loss.model.named_parameters()
         self.parameters: dict[str, Tensor] = {name: each for name, each in named if each.requires_grad}
-        self._row: Json = {}
+        self._weights_interval = self._steps_between_digests()
+        self.row: Json = {}
         self._step_started = self._clock = time.perf_counter()
         if self.last:
             self.load_parameters(self.last, "parameters")
@@ -61,9 +70,10 @@ class Run:
 
     def begin(self, optimizer: Optimizer) -> None:
         if self.last:
-            state = self.last.load("state")
-            optimizer.load_state_dict(state["optimizer"])
-            self.method.restore(state["method"])
+            self.load_state(self.last, optimizer)
+        self.points.resume(self.history)
+        if not self.history.digests and self.points.is_due(self.history):
+            self.points.save(self.history, self.parts(optimizer))
         self._clock = time.perf_counter()
 
     def compute_gradients(self, optimizer: Optimizer) -> Tensor:
@@ -72,14 +82,14 @@ class Run:
         # Seeded per step, so that dropout after a resume needs no saved random state.
         torch.manual_seed(draw(self.spec.seed, "step", step, self.stepper.ranks.rank))
         self.method.before_step(step, optimizer)
-        examples = [self.examples[position] for position in self.sampler.positions(step)]
+        examples = self._examples_of(step)
         metrics = self.stepper.gradients(examples)
         self.method.add_penalty()
         gradients = [each.grad for each in self.parameters.values() if each.grad is not None]
         total_norm = torch.nn.utils.get_total_norm(gradients)
         loss, norm = metrics.pop("loss"), float(getattr(total_norm, "full_tensor", total_norm.detach)())
         self._refuse_unless_finite(step, loss=loss, gradient=norm)
-        self._row = {
+        self.row = {
             "step": step,
             "epoch": self.sampler.epoch(step),
             "loss": loss,
@@ -91,13 +101,13 @@ class Run:
         return total_norm
 
     def note_update(self) -> None:
-        self._row |= self.method.after_update(self._row["step"])
+        self.history.step = self.row["step"]
+        self.row |= self.method.after_update(self.history.step)
 
     def finish_step(self, optimizer: Optimizer, track: Callable[[Json], None] | None) -> None:
         """Record the step, then evaluate and save where due."""
-        history, tier, step = self.history, self.spec.tier, self._row["step"]
+        history, tier, step = self.history, self.spec.tier, self.history.step
         tokens = int(self.examples.lengths[self.sampler.positions(step)].sum())
-        history.step = step
         history.timings.append(
             {"step": step, "seconds": time.perf_counter() - self._step_started, "tokens": tokens}
         )
@@ -105,13 +115,19 @@ class Run:
             describe(self.stepper, tier) | {"turned_off": self.opening_check.turned_off}, step
         )
         self._show_progress()
-        rows = [self._row]
+        rows = [self.row]
         if self.held_out and self.sampler.ends_epoch(step):
             rows.append(self._evaluate(self.held_out, step))
         for row in rows:
             history.add(row)
             if track:
                 track(row)
+
+        if tier.replay_points:
+            history.digests.append(self._digests(step))
+        # Before the checkpoint, since a run that resumes from there does not come here again.
+        if not self.is_finished and self.points.is_due(history):
+            self.points.save(history, self.parts(optimizer))
 
         overdue = time.perf_counter() - self._clock >= _SECONDS_BETWEEN_SAVES
         stop, overdue = map(any, zip(*self.stepper.ranks.gather((self.asked_to_stop, overdue)), strict=True))
@@ -127,6 +143,39 @@ class Run:
         for name, parameter in self.parameters.items():
             local_shard(parameter).copy_(saved[name])
 
+    def load_state(self, checkpoint: Checkpoint, optimizer: Optimizer) -> None:
+        state = checkpoint.load("state")
+        optimizer.load_state_dict(state["optimizer"])
+        self.method.restore(state["method"])
+
+    def parts(self, optimizer: Optimizer) -> dict[str, Any]:
+        """All that the next step starts from, as a checkpoint holds it."""
+        return {
+            "parameters": {
+                name: local_shard(parameter.detach()) for name, parameter in self.parameters.items()
+            },
+            "state": {"optimizer": optimizer.state_dict(), "method": self.method.state()},
+        }
+
+    def _examples_of(self, step: int) -> list[Example]:
+        return [self.examples[position] for position in self.sampler.positions(step)]
+
+    def _digests(self, step: int) -> Json:
+        digests = {"step": step, "examples": examples_digest(self._examples_of(step))}
+        if step % self._weights_interval == 0:
+            digests["weights"] = state_digest(self.parameters, self.stepper.ranks)
+        return digests
+
+    def _steps_between_digests(self) -> int:
+        ranks, loss = self.stepper.ranks, self.stepper.loss
+        trained = sum(parameter.numel() for parameter in self.parameters.values())
+        return steps_between_digests(
+            loss.model.num_parameters(),
+            trained // ranks.count if ranks.sharded else trained,
+            int(self.examples.lengths.sum()) / self.sampler.steps_per_epoch / ranks.count,
+            loss.runtime.device,
+        )
+
     def _evaluate(self, held_out: Examples, step: int) -> Json:
         loss = self.stepper.score(list(held_out))["loss"]
         self._refuse_unless_finite(step, **{"held-out loss": loss})
@@ -138,17 +187,11 @@ class Run:
         history.seconds, self._clock = history.seconds + now - self._clock, now
         peak = peak_memory_bytes(self.stepper.loss.runtime.on_gpu)
         history.peak_memory_bytes = max(history.peak_memory_bytes, peak)
-        parts = {
-            "parameters": {
-                name: local_shard(parameter.detach()) for name, parameter in self.parameters.items()
-            },
-            "state": {"optimizer": optimizer.state_dict(), "method": self.method.state()},
-        }
         # Each checkpoint holds the best weights so far, and so needs no other to resume from.
         carried: dict[str, str | Path] = {"best": "parameters"} if is_best else {}
         if not is_best and self.last and self.last.part("best").exists():
             carried = {"best": self.last.part("best")}
-        self.last = self.checkpoints.save(history, parts, carried)
+        self.last = self.checkpoints.save(history, self.parts(optimizer), carried)
         log.info("%s  saved %s", self.spec.name, self.last.folder)
 
     def _show_progress(self) -> None:
@@ -156,8 +199,8 @@ class Run:
         recent = [row["seconds"] for row in self.history.timings[-20:]]
         left = timedelta(seconds=round((steps - step) * sum(recent) / len(recent)))
         log.info(
-            f"{self.spec.name}  step {step}/{steps}  epoch {self._row['epoch']:.2f}  "
-            f"loss {self._row['loss']:.4f}  {self.history.tokens_per_second():,.0f} tokens/s  {left} left"
+            f"{self.spec.name}  step {step}/{steps}  epoch {self.row['epoch']:.2f}  "
+            f"loss {self.row['loss']:.4f}  {self.history.tokens_per_second():,.0f} tokens/s  {left} left"
         )
 
     def _refuse_unless_finite(self, step: int, **values: float) -> None:

@@ -155,6 +155,8 @@ class Stepper:
             enable_checkpointing(model)
             log.warning("Out of memory: the same step again, with gradient checkpointing.")
         torch.cuda.empty_cache()
+        # Dropout must not depend on how far the failed attempt got, or the step could not be replayed.
+        torch.manual_seed(torch.initial_seed())
 
 
 def enable_checkpointing(model: Model) -> None:
