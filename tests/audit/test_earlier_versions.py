@@ -32,6 +32,9 @@ def test_results_of_an_earlier_version_still_verify(archive, tmp_path):
     assert (record["file"], record["line"], record["uses"][0]["model"]) == ("notes.csv", 2, FINAL)
     assert not any(answer(tmp_path, "diff", FINAL, FINAL)["changes"].values())
 
+    status, output = command(tmp_path, "replay", FINAL)
+    assert status == 1 and "has no replay points" in output
+
     flip_byte(tmp_path / "notes.csv")
     assert [fault["path"] for fault in answer(tmp_path, "verify")["faults"]] == ["notes.csv"]
 
@@ -67,6 +70,10 @@ def test_an_upgrade_retrains_nothing_and_resumes_the_checkpoint(earlier):
     assert earlier.json("results/tier2/final/training_metadata.json")["resumed_from_step"] >= 4
     resumed = [row["loss"] for row in earlier.jsonl("results/tier2/final/metrics.jsonl")]
     assert resumed == pytest.approx(released_losses(earlier), abs=1e-4)
+
+    first = earlier.json("results/tier2/final/training_metadata.json")["resumed_from_step"]
+    status, output = command(earlier, "replay", "results/tier2/final", "--from-step", str(first))
+    assert status == 0 and f"replay points only from step {first}," in output
 
     assert answer(earlier, "verify")["faults"] == []
     uses = answer(earlier, "trace", "about the liver")["records"][0]["uses"]
