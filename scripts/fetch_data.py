@@ -7,8 +7,9 @@ from tiertune.chain.pins import write_pin
 from tiertune.chain.runner import Work, run
 from tiertune.data.downloads import fetch_url
 from tiertune.errors import exit_on_user_error
-from tiertune.files import write_json
+from tiertune.files import Json, write_json
 from tiertune.jobs.data import FetchData
+from tiertune.jobs.recorded_sources import HUB_LICENCE
 
 
 def fetch(job: FetchData) -> list[Path]:
@@ -27,6 +28,15 @@ def fetch(job: FetchData) -> list[Path]:
     return files
 
 
+def stated_licence(job: FetchData) -> Json:
+    if not (job.source.hub and job.commit):
+        return {}
+    from tiertune.data.hub_licence import hub_licence
+
+    licence = hub_licence(job.source.hub, job.commit)
+    return {HUB_LICENCE: licence} if licence else {}
+
+
 def record(job: FetchData, digests: dict[str, str], work: Work) -> None:
     write_json(work.out / "fetched.json", {"format_version": 1, "revision": job.commit, "files": digests})
 
@@ -36,4 +46,5 @@ if __name__ == "__main__":
         job = FetchData.from_command_line()
         files = fetch(job)
         digests = {path.as_posix(): job.project.digests.of(path) for path in files}
-        run(job, partial(record, job, digests), found={"files": digests}, external=files)
+        found = {"files": digests} | stated_licence(job)
+        run(job, partial(record, job, digests), found=found, external=files)

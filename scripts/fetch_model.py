@@ -16,7 +16,8 @@ from tiertune.jobs.models import FetchModel
 log = logging.getLogger("tiertune.fetch_model")
 
 
-def download(job: FetchModel) -> list[Path]:
+def download(job: FetchModel) -> tuple[list[Path], list[Path]]:
+    """The model's files, and its card and licence files."""
     from tiertune.training.download import HubModel, clear_leftovers
 
     tier = job.tier
@@ -32,7 +33,7 @@ def download(job: FetchModel) -> list[Path]:
         log.info("Downloading %s (%.1f GB)", tier.model, model.missing_bytes / 1e9)
     files = model.download(weights=True)
     write_pin("models", tier.model, tier.revision, model.commit)
-    return files
+    return files, model.download_notices()
 
 
 def describe(job: FetchModel, digests: dict[str, str], work: Work) -> None:
@@ -48,7 +49,7 @@ if __name__ == "__main__":
     with exit_on_user_error():
         job = FetchModel.from_command_line()
         job.inputs()  # A folder that does not fit is refused before any download.
-        files = list(job.model_files().values()) if job.is_local else download(job)
+        files, notices = (list(job.model_files().values()), []) if job.is_local else download(job)
         digests = {path.name: job.project.digests.of(path) for path in files}
         if "config.json" not in digests:
             raise UserError(f"The folder {job.tier.model} has no config.json. Name a transformers model.")
@@ -57,5 +58,5 @@ if __name__ == "__main__":
             job,
             partial(describe, job, digests),
             found={"files": digests},
-            external=[] if job.is_local else files,
+            external=[] if job.is_local else files + notices,
         )

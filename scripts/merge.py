@@ -3,9 +3,17 @@
 from functools import partial
 
 from tiertune.chain.runner import Work, run
+from tiertune.config.start_folders import METADATA
 from tiertune.errors import exit_on_user_error
 from tiertune.examples import Encoding, Examples
+from tiertune.files import Json, read_json
 from tiertune.jobs.export import REPORT, Merge
+
+
+def stated_on_the_card(job: Merge) -> Json:
+    """Not the whole metadata as an input, since its times would have the same weights merged again."""
+    metadata = read_json(job.publish_of(job.tier_name).folder / METADATA)
+    return {key: metadata[key] for key in ("terms", "intended_use")}
 
 
 def merge(job: Merge, work: Work) -> None:
@@ -34,11 +42,12 @@ def merge(job: Merge, work: Work) -> None:
     agreement = reference.check("The merged model", reload, job.precision, job.tolerance)
     agreement.write(work.out / REPORT)
     hub_id = None if job.base_model.is_local else tier.model
-    (work.out / "README.md").write_text(model_card(job.title, tier, hub_id, agreement), encoding="utf-8")
+    card = model_card(job.title, tier, hub_id, agreement, work.request.found["card"])
+    (work.out / "README.md").write_text(card, encoding="utf-8")
 
 
 if __name__ == "__main__":
     with exit_on_user_error():
         job = Merge.from_command_line()
         job.require_passed_gates()
-        run(job, partial(merge, job), found={"precision": job.precision})
+        run(job, partial(merge, job), found={"precision": job.precision, "card": stated_on_the_card(job)})

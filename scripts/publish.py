@@ -1,18 +1,27 @@
 """Put a trained model together with its tokenizer, model card and audit record."""
 
+import logging
 import os
+from dataclasses import asdict
 from functools import partial
 
 from tiertune.audit.staleness import report_stale
 from tiertune.chain.project import RESULTS, SNAPSHOT
+from tiertune.chain.publishing import earlier_statements
 from tiertune.chain.runner import Work, run
 from tiertune.chain.seals import INHERITED
+from tiertune.chain.store import Statement
 from tiertune.errors import exit_on_user_error
 from tiertune.files import Json, link_or_copy, read_json, write_json
+from tiertune.jobs.licences import Terms
+from tiertune.jobs.model_files import stated_licence
 from tiertune.jobs.models import starts_without_records
+from tiertune.jobs.recorded_sources import recorded_sources
 from tiertune.jobs.training import CONTINUES, Publish
 from tiertune.training.card import model_card
 from tiertune.training.metadata import name_base_model, training_metadata
+
+log = logging.getLogger("tiertune.publish")
 
 
 def describe_start(job: Publish) -> Json | None:
@@ -25,6 +34,15 @@ def describe_start(job: Publish) -> Json | None:
         "kind": "adapter" if job.start_adapter else "model",
         "has_records": not starts_without_records(base.receipt.request),
     }
+
+
+def describe_terms(job: Publish) -> Json:
+    cards = job.base_model.licence_card().values()
+    statements = {label: Statement.read(path) for label, path in earlier_statements(job).items()}
+    terms = Terms.of(next(map(stated_licence, cards), {}), recorded_sources(statements))
+    for warning in terms.warnings():
+        log.warning("%s  %s", job.name, warning)
+    return asdict(terms)
 
 
 def publish(job: Publish, work: Work) -> None:
@@ -45,6 +63,7 @@ def publish(job: Publish, work: Work) -> None:
         tokens=read_json(inputs["encode/statistics.json"]),
         continues=job.train.receipt.request.found.get(CONTINUES),
     ) | {key: encoding.get(key) for key in ("classes", "vocabulary_size")}
+    metadata |= {"terms": describe_terms(job), "forgotten": corpus.get("forgotten")}
     write_json(work.out / "training_metadata.json", metadata)
     card = model_card(metadata, corpus, encoding)
     (work.out / "README.md").write_text(card, encoding="utf-8")

@@ -34,8 +34,12 @@ def publish(job: Job, build: Path) -> list[Path]:
 
 
 def statements_behind(job: Job, build: Path) -> dict[str, Path]:
-    """By label: the build's own, the earlier jobs', and those that came with a folder that one read."""
-    statements = job.upstream_statements() | {job.label: build / STATEMENT}
+    return earlier_statements(job) | {job.label: build / STATEMENT}
+
+
+def earlier_statements(job: Job) -> dict[str, Path]:
+    """By label: the earlier jobs', and those that came with a folder that one of them read."""
+    statements = job.upstream_statements()
     for earlier in [path.parent for path in statements.values()]:
         statements |= inherited_records(earlier, subjects(earlier))
     return statements

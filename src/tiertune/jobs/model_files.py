@@ -5,9 +5,16 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+import yaml
+
 WEIGHT_SUFFIXES = (".safetensors", ".bin")
 SMALL_FILE_SUFFIXES = (".json", ".jinja", ".model", ".txt", ".tiktoken", ".py")
+CARD = "README.md"
+UNKNOWN_LICENCE = "unknown"
 
+_NOTICE = re.compile(r"(licen[cs]e|notice|copying|use_policy)([-_][\w-]+)?(\.md|\.rst)?", re.IGNORECASE)
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)---", re.DOTALL)
+_LICENCE_KEYS = re.compile(r"^license(?:_name|_link)?:.*\n(?:[ -].*\n)*", re.MULTILINE)
 _NAME_OTHERS = (
     *("config.json", "tokenizer_config.json"),
     *("model.safetensors.index.json", "pytorch_model.bin.index.json"),
@@ -42,3 +49,20 @@ class ModelFiles:
         if self._runs_own_code or name in _NAME_OTHERS or _LOOKED_FOR.fullmatch(name):
             return True
         return f'"{name}"' in self._mentions or json.dumps(name) in self._mentions
+
+
+def is_notice(name: str) -> bool:
+    """A card or a licence, under a name that no model can count among its own files."""
+    return name == CARD or _NOTICE.fullmatch(name) is not None
+
+
+def stated_licence(card: Path) -> dict[str, str]:
+    """The `license` keys of a card. Only their lines are parsed, since the rest may be huge, or broken."""
+    front = _FRONT_MATTER.match(card.read_text(encoding="utf-8-sig", errors="replace"))
+    stated = {}
+    for lines in _LICENCE_KEYS.findall(front[1] if front else ""):
+        with suppress(yaml.YAMLError, AttributeError, TypeError, RecursionError):
+            for key, value in yaml.load(lines, yaml.BaseLoader).items():
+                stated[key] = " AND ".join([value] if isinstance(value, str) else value)
+    stated = {key: value for key, value in stated.items() if value}
+    return {} if stated.get("license", UNKNOWN_LICENCE) == UNKNOWN_LICENCE else stated

@@ -14,7 +14,7 @@ from tiertune.config.descent import TierOutput, expanded
 from tiertune.config.start_folders import ADAPTER_CONFIG, ADAPTER_WEIGHTS, METADATA
 from tiertune.errors import RUN_AGAIN, UserError
 from tiertune.files import Json, read_json
-from tiertune.jobs.model_files import ModelFiles
+from tiertune.jobs.model_files import CARD, ModelFiles, stated_licence
 from tiertune.jobs.sealed_parents import SealedParent
 
 if TYPE_CHECKING:
@@ -149,7 +149,7 @@ class FetchModel(TierJob):
     """
 
     stage = "fetch_model"
-    version = 2
+    version = 3
     online = True
 
     @property
@@ -225,6 +225,11 @@ class FetchModel(TierJob):
         if self.maker:
             return sorted(self.maker.outputs().values())
         return sorted(self.model_folder.iterdir() if self.is_local else map(Path, self.receipt.files))
+
+    def licence_card(self) -> dict[str, Path]:
+        """Its card, under a role fit for a later job's `inputs`, if that states a licence."""
+        cards = (path for path in self.all_files() if path.name == CARD and path.is_file())
+        return {f"licence/{CARD}": path for path in cards if stated_licence(path)}
 
     def model_files(self) -> dict[str, Path]:
         """The model's files, under roles fit for a later job's `inputs`."""

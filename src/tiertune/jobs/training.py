@@ -105,7 +105,7 @@ class Publish(TierJob):
     """Put a trained model together with its tokenizer, model card and audit records."""
 
     stage = "publish"
-    version = 3
+    version = 4
 
     @property
     def train(self) -> Train:
@@ -115,13 +115,16 @@ class Publish(TierJob):
         return [self.train]
 
     def settings(self) -> Json:
-        return {"project": self.project.config.project, "tier": self.tier_name}
+        config = self.project.config
+        purpose = {"intended_use": config.intended_use} if config.intended_use else {}
+        return {"project": config.project, "tier": self.tier_name} | purpose
 
     def inputs(self) -> Mapping[str, Path]:
         return (
             self.train.outputs("model/", "metrics.jsonl", "run.json")
             | self.train.encode.outputs("tokenizer/", "encoding.json", "statistics.json")
             | self.base_model.outputs()
+            | self.base_model.licence_card()
             | Curate(self.project).outputs("summary.json")
             | self.lineage()
         )

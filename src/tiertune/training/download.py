@@ -24,7 +24,7 @@ from tiertune.chain.retries import cause, retried
 from tiertune.config import Tier
 from tiertune.errors import UserError
 from tiertune.files import read_json
-from tiertune.jobs.model_files import SMALL_FILE_SUFFIXES
+from tiertune.jobs.model_files import SMALL_FILE_SUFFIXES, is_notice
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +42,8 @@ class HubModel:
     commit: str
     sizes: dict[str, int]
     """The files that loading needs."""
+    notices: list[str]
+    """Its card and licence files."""
 
     @classmethod
     def look_up(cls, tier: Tier, pinned: str | None) -> Self:
@@ -66,7 +68,7 @@ class HubModel:
             raise UserError(
                 f"{tier.model} has no config.json with weights beside it. Name a transformers model."
             )
-        return cls(tier, str(info.sha), needed)
+        return cls(tier, str(info.sha), needed, sorted(filter(is_notice, sizes)))
 
     @classmethod
     def _cached(cls, tier: Tier, revision: str) -> Self | None:
@@ -76,7 +78,8 @@ class HubModel:
         needed = _needed({path.name: path.stat().st_size for path in files})
         indexes = [read_json(path) for path in files if path.name.endswith(".safetensors.index.json")]
         whole = all(shard in needed for index in indexes for shard in index["weight_map"].values())
-        return cls(tier, commit, needed) if needed and whole else None
+        notices = sorted(path.name for path in files if is_notice(path.name))
+        return cls(tier, commit, needed, notices) if needed and whole else None
 
     @property
     def folder(self) -> Path:
@@ -102,6 +105,21 @@ class HubModel:
         with _explaining_failure(self.tier):
             retried(self.tier.model, fetch_missing, progress=lambda: -self.missing_bytes)
         return [self.folder / name for name in names]
+
+    def download_notices(self) -> list[Path]:
+        """Those that can be had. Training does not need them, and the cache may be read-only."""
+        for name in (name for name in self.notices if not (self.folder / name).exists()):
+            try:
+                retried(
+                    self.tier.model, partial(hf_hub_download, self.tier.model, name, revision=self.commit)
+                )
+            except (httpx.HTTPError, OSError) as error:
+                log.warning(
+                    "%s of %s could not be fetched (%s), so cards and merged models go without it. "
+                    "`snakemake --cores 1 --forcerun fetch_model` tries again.",
+                    *(name, self.tier.model, cause(error)),
+                )
+        return [self.folder / name for name in self.notices if (self.folder / name).exists()]
 
 
 def clear_leftovers(tier: Tier) -> None:

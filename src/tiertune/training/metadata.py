@@ -24,6 +24,7 @@ def training_metadata(
     return {
         "format_version": 1,
         "project": config.project,
+        "intended_use": config.intended_use,
         "model_id": base["id"],
         "model_revision": base["revision"],
         "tier": tier_name,
