@@ -11,7 +11,7 @@ from unittest import mock
 import httpx
 import pytest
 
-from support import audited
+from support import audited, bundles
 from support.audited import FINAL, answer, builds, command
 from support.project import CHECKOUT, ProjectFolder
 from support.web import Handler, serving, sha256
@@ -164,8 +164,10 @@ def test_older_records_are_refused_until_they_are_published_again_without_traini
     [old_model] = (earlier / "results/store/publish").glob("*/")
     old_copy = shutil.copytree(earlier / FINAL, earlier / "results/tier1/old")
     trained, weights = builds(earlier, "train").keys(), audited.lasting_bytes(earlier, FINAL)
-    status, said = command(earlier, "push", FINAL, "team/model")
-    assert status == 1 and "data.sources.cases.url" in said and f"`snakemake --cores 1 {FINAL}`" in said
+    for leaving in (("push", FINAL, "team/model"), ("bundle", FINAL, "out.zip")):
+        status, said = command(earlier, *leaving)
+        assert status == 1 and "data.sources.cases.url" in said and f"`snakemake --cores 1 {FINAL}`" in said
+        assert SECRET not in said and not (earlier / "out.zip").exists()
     assert "do not share it" in command(earlier, "verify", FINAL)[1]
     monkeypatch.chdir(earlier.path)
     assert SECRET not in said + Plan().reason(earlier.job(FetchData, "cases"))
@@ -174,6 +176,8 @@ def test_older_records_are_refused_until_they_are_published_again_without_traini
         earlier.build(Publish)
     assert (builds(earlier, "train").keys(), audited.lasting_bytes(earlier, FINAL)) == (trained, weights)
     assert command(earlier, "push", FINAL, "team/model") == (0, "pushed\n")
+    assert command(earlier, "bundle", FINAL, "out.zip")[0] == 0
+    assert SECRET.encode() not in bundles.every_byte(earlier / "out.zip")
     report = answer(earlier, "verify", FINAL, "--public-key", "signing.pub")
     assert report["ok"] and "train.tier1" in report["notes"][0]["note"]
     assert "a secret was taken out" in command(earlier, "verify", old_copy)[1]

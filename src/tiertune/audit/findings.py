@@ -37,6 +37,12 @@ class Findings:
             self.fault(path, "is missing" if actual is None else problem)
         return actual == digest
 
+    def rename(self, old: Path, new: Path) -> None:
+        """Speak of the files under `old` as if they were under `new`."""
+        for said in (self.faults, self.unchecked, self.notes):
+            for path in list(said):
+                said[new / path.relative_to(old)] = said.pop(path)
+
     def as_json(self) -> Json:
         return {
             "ok": not self.faults and all(one.same_model for one in self.stale.values()),

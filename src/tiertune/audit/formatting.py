@@ -25,6 +25,14 @@ def verification(report: Json) -> Iterator[str]:
         yield f"Signed by the given key (id {report['signed_by'][:16]})."
 
 
+def bundle(report: Json) -> Iterator[str]:
+    yield from report["warnings"]
+    signer = report["signed_by"]
+    signed = f"signed by the key {signer[:16]}" if signer else "unsigned, since there is no `signing_key`"
+    yield f"Wrote {report['path']} for {report['model']}: {len(report['files'])} files, {signed}."
+    yield "It holds no row's text, but does hold the config and its paths. Read it before you send it."
+
+
 def reproduction(report: Json) -> Iterator[str]:
     yield from _changes(report["changes"])
     yield from (f"DIFFERENT  {name}" for name in report["different"])

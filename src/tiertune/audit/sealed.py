@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,12 +17,19 @@ from tiertune.chain.seals import (
     read_checksums,
     statement_files,
 )
-from tiertune.chain.signing import signed_statements
+from tiertune.chain.signing import BUNDLE_SUFFIX, signed_statements
 from tiertune.chain.store import Damaged, Statement, checksum_line
 from tiertune.jobs.models import FetchModel
 
 if TYPE_CHECKING:
     from securesystemslib.signer import SSlibKey
+
+BUNDLE_STAGE = "bundle"
+"""Of the statement that heads what an auditor gets."""
+WITHHELD = "withheld"
+"""In its settings: the digests of each record that it leaves out, and of that build's files, by label."""
+BUILDER_SIGNATURES = f"builder{BUNDLE_SUFFIX}"
+"""In it: the signatures that the model was published with, where they are not the bundle's own."""
 
 _SNAKEMAKE_MARKER = ".snakemake_timestamp"
 _UNLIKE_CHECKSUMS = f"does not match {CHECKSUMS}, so one of the two was altered"
@@ -39,7 +47,7 @@ def check_sealed(folder: Path, key: "SSlibKey | None", findings: Findings) -> di
     if len(findings.faults) == faults_before:
         head = statements[head_of(statements, listed.items() | present.items())]
         expected, problem = head.subjects | records, "was altered"
-        _check_links(folder, statements, findings)
+        _check_links(folder, statements, head, findings)
         _check_signatures(folder, statements, key, findings)
     else:
         expected, problem = listed, _UNLIKE_CHECKSUMS
@@ -98,11 +106,17 @@ def _note_secrets(folder: Path, statements: Mapping[str, Statement], findings: F
         findings.notes[folder / PROVENANCE] = ", and ".join(notes)
 
 
-def _check_links(folder: Path, statements: Mapping[str, Statement], findings: Findings) -> None:
+def _check_links(
+    folder: Path, statements: Mapping[str, Statement], head: Statement, findings: Findings
+) -> None:
     """Links go by digest. A build that was reused names its inputs by the paths of its own day."""
     # What it read from the store may since have been given as a folder.
     fetches = [one for one in statements.values() if one.request.stage == FetchModel.stage]
     given = {digest for _, digest, _ in outside_inputs(fetches)}
+    withheld = head.request.settings[WITHHELD] if head.request.stage == BUNDLE_STAGE else {}
+    for label, digests in withheld.items():
+        findings.skip(folder / PROVENANCE / f"{label}.json", "it is left out, since it names data files")
+        given |= set(digests)
     for label, statement in statements.items():
         others = [other for other in statements.values() if other is not statement]
         made = {digest for other in others for digest in (other.digest, *other.subjects.values())}
@@ -112,7 +126,10 @@ def _check_links(folder: Path, statements: Mapping[str, Statement], findings: Fi
                 problem = f"names an input, {role}, that does not match the other records"
                 findings.fault(folder / PROVENANCE / f"{label}.json", problem)
         for inherited, name in inherited_records(Path(), statement.subjects).items():
-            findings.expect(folder / PROVENANCE / f"{inherited}.json", statement.subjects[name.as_posix()])
+            if inherited not in withheld:
+                findings.expect(
+                    folder / PROVENANCE / f"{inherited}.json", statement.subjects[name.as_posix()]
+                )
 
 
 def _check_signatures(
@@ -121,7 +138,7 @@ def _check_signatures(
     bundle = folder / BUNDLE
     if not bundle.is_file():
         if key:
-            findings.fault(bundle, "is missing, so the records are not signed")
+            findings.fault(bundle, _why_unsigned(folder, statements, key))
         return
     if key is None:
         findings.skip(bundle, "who signed it: give --public-key")
@@ -138,3 +155,11 @@ def _check_signatures(
         findings.fault(folder / PROVENANCE / f"{label}.json", "is not the statement that was signed")
     if not unsigned and signed - {statement.digest for statement in statements.values()}:
         findings.fault(bundle, f"signs a statement that is missing from {PROVENANCE}/")
+
+
+def _why_unsigned(folder: Path, statements: Mapping[str, Statement], key: "SSlibKey") -> str:
+    with suppress(Damaged, OSError):
+        signed = signed_digests(folder / BUILDER_SIGNATURES, key)
+        if all(one.digest in signed for one in statements.values() if one.request.stage != BUNDLE_STAGE):
+            return "is missing: this key signed the model's records, but not the bundle's card and figures"
+    return "is missing, so the records are not signed"

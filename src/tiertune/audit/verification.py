@@ -1,15 +1,17 @@
 """Rehashes the chain behind a path: published files, the store, the base model and the raw files."""
 
 import json
+import tempfile
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tiertune.audit.bundle.unpacking import unpack
 from tiertune.audit.findings import Findings
 from tiertune.audit.lineage import is_stray, outside_inputs, split_inherited
 from tiertune.audit.results_folder import ResultsFolder, plain, shown
-from tiertune.audit.sealed import check_sealed, contents, signed_digests
+from tiertune.audit.sealed import BUNDLE_STAGE, check_sealed, contents, signed_digests
 from tiertune.audit.staleness import stale_results
 from tiertune.chain.project import RESULTS, STORE
 from tiertune.chain.seals import BUNDLE, PROVENANCE, is_sealed, sealed_folders
@@ -36,11 +38,17 @@ def verify(path: Path, public_key: Path | None = None) -> Findings:
     key = read_public_key(public_key) if public_key else None
     path, results = plain(path), ResultsFolder.around(path)
     findings = Findings(signed_by=key.keyid if key else None)
+    if path.suffix.lower() == ".zip" and path.is_file():
+        _check_zip(path, key, findings)
+        return findings
     if results and path == results.root:
         path = results.path
     project = _Project(results, key, findings) if results and results.store.is_dir() else None
 
     for folder in _sealed_at(path, results):
+        if any(folder.glob(f"{PROVENANCE}/{BUNDLE_STAGE}.*.json")):
+            _check_bundle(folder, key, findings)
+            continue
         statements, inherited = split_inherited(check_sealed(folder, key, findings))
         _check_inherited(folder, inherited, results, findings)
         if project:
@@ -63,6 +71,21 @@ def verify(path: Path, public_key: Path | None = None) -> Findings:
             if published.is_relative_to(path) or path.is_relative_to(published)
         }
     return findings
+
+
+def _check_zip(path: Path, key: "SSlibKey | None", findings: Findings) -> None:
+    with tempfile.TemporaryDirectory(prefix="tiertune-verify-") as temporary:
+        if folder := unpack(path, top := Path(temporary), findings):
+            _check_bundle(folder, key, findings)
+            for stray in (top / name for name in contents(top) if not (top / name).is_relative_to(folder)):
+                findings.fault(stray, "is not in the records")
+        findings.rename(top, path)
+
+
+def _check_bundle(folder: Path, key: "SSlibKey | None", findings: Findings) -> None:
+    """It stands alone, even inside a project."""
+    check_sealed(folder, key, findings)
+    findings.skip(folder, "the weights and the data that its records name: a bundle holds neither")
 
 
 class _Project:

@@ -6,23 +6,35 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from tiertune.chain.job import Job
-from tiertune.chain.store import FORMAT_VERSION, Request
+from tiertune.chain.store import FORMAT_VERSION, STATEMENT, STATEMENT_CHECKSUM, Request, checksum_line
 from tiertune.config.secrets import split_secrets
-from tiertune.files import Json
+from tiertune.files import Json, sha256_file, write_json
 
 
 def timestamp() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def describe_job(job: Job) -> Json:
+    return {"name": job.name, "config": _resolved_config(job), "trial_steps": job.project.trial_steps}
+
+
+def write_statement(build: Path, whole: Json) -> None:
+    write_json(build / STATEMENT, whole)
+    (build / STATEMENT_CHECKSUM).write_bytes(checksum_line(sha256_file(build / STATEMENT), STATEMENT))
+
+
 def statement(
-    job: Job,
+    job: Json,
     request: Request,
     places: Mapping[str, Path],
     outputs: Mapping[str, str],
     stretches: Sequence[Json],
 ) -> Json:
-    """`stretches` holds the start time and environment of each process that worked on the build."""
+    """`job` is as `describe_job` gives it.
+
+    `stretches` holds the start time and environment of each process that worked on the build.
+    """
     parameters = asdict(request)
     digests = parameters.pop("inputs")
     return {
@@ -35,10 +47,8 @@ def statement(
                 "externalParameters": {
                     "format_version": FORMAT_VERSION,
                     "key": request.key,
-                    "name": job.name,
                     **parameters,
-                    "config": _resolved_config(job),
-                    "trial_steps": job.project.trial_steps,
+                    **job,
                 },
                 "internalParameters": {"stretches": list(stretches)},
                 "resolvedDependencies": [

@@ -10,13 +10,13 @@ from pathlib import Path
 from tiertune.chain.environment import describe_environment, describe_hardware
 from tiertune.chain.job import Job
 from tiertune.chain.locks import lock
-from tiertune.chain.provenance import statement, timestamp
+from tiertune.chain.provenance import describe_job, statement, timestamp, write_statement
 from tiertune.chain.publishing import publish, signer_id
 from tiertune.chain.repair import damage, mend
 from tiertune.chain.restating import restate
-from tiertune.chain.store import STATEMENT, STATEMENT_CHECKSUM, UNFINISHED, Receipt, Request, checksum_line
+from tiertune.chain.store import UNFINISHED, Receipt, Request
 from tiertune.errors import RUN_AGAIN, UserError
-from tiertune.files import Json, commit, files_under, read_json, remove, sha256_file, write_json
+from tiertune.files import Json, commit, files_under, read_json, remove, write_json
 
 log = logging.getLogger(__name__)
 
@@ -81,8 +81,7 @@ def _build(job: Job, work: Work, make: Callable[[Work], None], places: dict[str,
     stretches[-1]["hardware"] = describe_hardware()
     digests = job.project.digests
     outputs = {name: digests.of(path) for name, path in files_under(work.out).items()}
-    write_json(work.out / STATEMENT, statement(job, work.request, places, outputs, stretches))
-    (work.out / STATEMENT_CHECKSUM).write_bytes(checksum_line(sha256_file(work.out / STATEMENT), STATEMENT))
+    write_statement(work.out, statement(describe_job(job), work.request, places, outputs, stretches))
     commit(work.out, work.request.folder)
     digests.moved(work.out, work.request.folder)
 

@@ -3,6 +3,8 @@
 The libraries are imported only where a key is used, to keep them out of a run that has nothing to do.
 """
 
+import base64
+import hashlib
 import json
 import os
 from collections.abc import Iterable
@@ -52,6 +54,14 @@ def signed_statements(bundle: Path, key: "SSlibKey | None") -> list[bytes]:
         if envelope.payload_type == _PAYLOAD_TYPE:
             statements.append(envelope.payload)
     return statements
+
+
+def payload_digest(envelope: bytes) -> str | None:
+    """Of the statement in one line of a bundle, whoever signed it."""
+    try:
+        return hashlib.sha256(base64.b64decode(json.loads(envelope)["payload"])).hexdigest()
+    except (KeyError, TypeError, ValueError):
+        return None
 
 
 def read_public_key(path: Path) -> "SSlibKey":
