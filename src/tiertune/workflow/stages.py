@@ -1,5 +1,6 @@
 """The two words that rules/ is written in, and a rule so written, read back."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Any, Self
 from tiertune.chain.job import Job
 from tiertune.chain.project import Project
 from tiertune.errors import exit_on_user_error
-from tiertune.jobs.models import TRIAL
 
 Rule = Any
 Wildcards = Any
@@ -63,7 +63,10 @@ class StageRule:
 
     def outputs_for(self, job: Job) -> list[str]:
         """Empty unless the job is one of this rule's."""
-        wildcards = dict.fromkeys(self.rule.wildcard_names, job.name.removesuffix(TRIAL))
+        if job.stage != self.job_class.stage:
+            return []
+        names = re.findall(r"\{(\w+)", self.rule.output[0])
+        wildcards = dict(zip(names, job.name.split("."), strict=False))
         return self.outputs(wildcards) if self.job(wildcards) == job else []
 
     def set_inputs(self, needs: Callable[[Job], dict[Job, str]]) -> None:
