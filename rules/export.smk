@@ -2,6 +2,12 @@
 # that has succeeded does a second put it in the place of the earlier one.
 
 from tiertune.jobs.export import Convert, Merge
+from tiertune.jobs.quantized import GateQuantized, Quantize
+from tiertune.workflow.programs import LlamaCppFirst
+
+
+wildcard_constraints:
+    kind=r"\w+",
 
 
 rule merge:
@@ -42,3 +48,30 @@ rule publish_gguf:
         check="results/{tier}/model.gguf.json",
     shell:
         RunStage(Convert)
+
+
+rule quantize:
+    input:
+        llama_cpp=LlamaCppFirst(workflow, this.project),
+    output:
+        receipt="results/store/receipts/quantize.{tier}.{kind}.json",
+    shell:
+        RunStage(Quantize, on_device=True)
+
+
+rule gate_quantized:
+    output:
+        stored=temp(touch(".snakemake/tiertune/stored/gate_quantized.{tier}.{kind}.done")),
+    shell:
+        RunStage(GateQuantized, store_only=True)
+
+
+rule publish_quantized:
+    input:
+        stored=rules.gate_quantized.output.stored,
+    output:
+        receipt="results/store/receipts/gate_quantized.{tier}.{kind}.json",
+        gguf="results/{tier}/model.{kind}.gguf",
+        scores="results/{tier}/model.{kind}.gguf.json",
+    shell:
+        RunStage(GateQuantized)

@@ -1,6 +1,14 @@
 """Each architecture and tokenizer, against transformers' GGUF reader and against llama.cpp itself."""
 
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
 import gguf
+import psutil
 import pytest
 import torch
 import transformers
@@ -8,9 +16,10 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, proce
 from transformers.models.qwen2 import tokenization_qwen2
 from transformers.models.qwen3_5 import tokenization_qwen3_5
 
-from support.llama_cpp import llama_server
+from support.llama_cpp import llama_server, require_llama_cpp
 from tiertune.errors import UserError
 from tiertune.export.gguf_file import load_gguf, write_gguf
+from tiertune.export.llama_cpp import serve
 
 TEXT = "She'll stage it:  pT3 N1b,\n\n  12345 cells/mm³ (हिन्दी रोग).  Don't   guess 2024!"
 TEMPLATE = (
@@ -137,6 +146,78 @@ def test_llama_cpp_gives_the_same_tokens_and_probabilities(tmp_path, family, pre
     assert len(found) == 20
     wanted = {token: expected[token].item() for token in found}
     assert found == pytest.approx(wanted, abs=0.15 if precision == "bf16" else 0.02)
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("family", ["smollm", "qwen3.5"])
+def test_the_scorer_gives_any_token_its_probability_in_any_order(tmp_path, family):
+    """Among them are stop tokens, unused rows and parts of characters. Qwen3.5's state cannot be rewound."""
+    model = save_model(tmp_path, *FAMILIES[family])
+    ids = transformers.AutoTokenizer.from_pretrained(tmp_path).encode(TEXT)
+    expected = model(torch.tensor([ids])).logits[0].log_softmax(-1)
+    asked = [(length, ids[length]) for length in range(1, len(ids))]
+    asked += [(9, token) for token in (*range(0, 352, 9), *STOPS)] + [(12, 50), (3, 50), (4, 50)]
+
+    with serve(require_llama_cpp(), export(tmp_path), context=256, threads=1) as server:
+        found = [server.log_probability(ids[:length], token) for length, token in asked]
+        server.start_row()
+        first = [server.likeliest(ids[:length]) for length in range(1, len(ids))]
+
+    assert found == pytest.approx([expected[length - 1, token].item() for length, token in asked], abs=0.03)
+    assert max(expected[at].max() - expected[at, token] for at, token in enumerate(first)) < 0.03
+
+
+HOLDS_A_SERVER = """
+import sys
+from pathlib import Path
+from tiertune.export.llama_cpp import LlamaCpp, serve
+
+with serve(LlamaCpp.find(), Path(sys.argv[1]), context=256, threads=1) as server:
+    print(server.likeliest([50]), flush=True)
+    input()
+"""
+
+
+@pytest.mark.system
+def test_the_scorer_is_private_and_ends_with_a_killed_job(tmp_path):
+    require_llama_cpp()
+    save_model(tmp_path, *FAMILIES["smollm"])
+    command = [sys.executable, "-c", HOLDS_A_SERVER, export(tmp_path)]
+    (tmp_path / ("long" * 30)).mkdir()
+    variables = os.environ | {"LLAMA_LOG_FILE": f"{tmp_path}/rows.log", "TMPDIR": f"{tmp_path}/{'long' * 30}"}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=variables) as job:
+        assert job.stdout.readline()
+        [server] = psutil.Process(job.pid).children()
+        ports, [socket] = (
+            server.net_connections("inet"),
+            {one.laddr for one in server.net_connections("unix")},
+        )
+        mode = Path(socket).parent.stat().st_mode
+        job.kill()
+    with contextlib.suppress(psutil.TimeoutExpired):
+        server.wait(3)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        assert server.status() == psutil.STATUS_ZOMBIE
+    shutil.rmtree(Path(socket).parent)
+    assert (ports, mode & 0o077, (tmp_path / "rows.log").exists()) == ([], 0, False)
+
+
+@pytest.mark.system
+def test_a_file_that_llama_cpp_cannot_load_or_a_server_that_dies_is_an_error(tmp_path):
+    save_model(tmp_path, *FAMILIES["smollm"])
+    programs, before = require_llama_cpp(), set(psutil.Process().children())
+    with serve(programs, export(tmp_path), context=256, threads=1) as server:
+        with pytest.raises(UserError, match="longer than the model's context"):
+            server.likeliest([50] * 300)
+        [child] = set(psutil.Process().children()) - before
+        child.kill()
+        with pytest.raises(UserError, match=r"stopped answering \(exit status -9\)"):
+            server.likeliest([50])
+    with (
+        pytest.raises(UserError, match="could not load"),
+        serve(programs, tmp_path / "config.json", context=9, threads=1),
+    ):
+        pass
 
 
 def test_gguf_holds_the_template_and_every_stop_token(tmp_path):

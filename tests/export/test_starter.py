@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support.llama_cpp import llama_server, llama_server_program
+from support.llama_cpp import llama_server, require_llama_cpp
 from support.project import ProjectFolder
 
 pytestmark = pytest.mark.system
@@ -33,7 +33,7 @@ print(json.dumps(tokenizer.batch_decode(written, skip_special_tokens=True)))
 @pytest.fixture
 def starter(tmp_path):
     """A copy of the project that TIERTUNE_STARTER names, which spares the training. Else a new one."""
-    llama_server_program()
+    require_llama_cpp()
     built = os.environ.get("TIERTUNE_STARTER")
     if not built:
         ProjectFolder(tmp_path).tiertune("init", ".")

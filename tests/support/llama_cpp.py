@@ -1,8 +1,6 @@
 """The real llama-server, on a port of the loopback interface."""
 
-import os
 import re
-import shutil
 import subprocess
 import time
 from contextlib import contextmanager
@@ -12,18 +10,21 @@ from tempfile import NamedTemporaryFile
 import httpx
 import pytest
 
+from tiertune.errors import UserError
+from tiertune.jobs.llama_cpp import LlamaCpp
 
-def llama_server_program():
-    program = shutil.which("llama-server", path=os.environ.get("TIERTUNE_LLAMA_CPP"))
-    if program is None:
-        pytest.skip("llama-server is neither in the folder TIERTUNE_LLAMA_CPP nor on PATH")
-    return program
+
+def require_llama_cpp():
+    try:
+        return LlamaCpp.find()
+    except UserError as absence:
+        pytest.skip(str(absence))
 
 
 @contextmanager
 def llama_server(model, *options):
     """Yields a function that posts JSON to a path of the server and returns its answer."""
-    command = [llama_server_program(), "-m", model, "--host", "127.0.0.1", "--port", "0", "--offline"]
+    command = [require_llama_cpp().server, "-m", model, "--host", "127.0.0.1", "--port", "0", "--offline"]
     command += ["--ctx-size", "1024", "--parallel", "1", "--threads", "1", "--no-warmup", *options]
     # Asked for the same tokens twice, the server aborts when it rewinds a recurrent model's state.
     command += ["--no-cache-prompt"]

@@ -8,6 +8,8 @@ from support.interruptions import checkpoints, steps_trained
 from support.project import CHECKOUT
 from support.runs import resumed_from_step, stretches, training, weights
 from support.terminal import Terminal, terminal
+from tiertune.jobs.evaluation import Evaluate
+from tiertune.jobs.export import Convert
 
 pytestmark = [pytest.mark.system, pytest.mark.xdist_group("image")]
 
@@ -53,6 +55,19 @@ def test_every_rule_runs_in_the_image_and_gives_the_weights_of_the_host(sif, rec
     assert stretches(host_build)["train"][0]["image_digest"] is None
     assert "Nothing to be done" in project.snakemake("results/report.html").stdout
     assert "Libraries" in project.tiertune("doctor", env=host).stdout
+
+
+def test_the_image_quantizes_and_scores_with_its_own_llama_cpp(sif, recipe, tmp_path):
+    project = recipe(tmp_path, container=str(sif), export={"quantize": ["Q8_0"]})
+    project.set_tier(num_epochs=1)
+    project.build(Convert)
+    project.build(Evaluate)
+    project.snakemake("results/tier1/model.Q8_0.gguf", env={"TIERTUNE_LLAMA_CPP": ""})
+
+    report = project.json("results/tier1/model.Q8_0.gguf.json")
+    assert f"/{report['llama_cpp']['conda_package']}.conda#" in (CHECKOUT / "envs/llama-cpp.lock").read_text()
+    assert report["quantized"]["loss"] == pytest.approx(report["trained"]["loss"], rel=0.05)
+    assert stretches(project)["quantize"][0]["image_digest"] == digest(sif)
 
 
 def test_a_run_stopped_in_one_image_resumes_in_its_replacement(sif, recipe, host_build, tmp_path):

@@ -17,3 +17,6 @@ class Export(Section):
         gt=0,
         description="Largest mean KL divergence from the trained model. Null is 1e-6 in fp32, else 0.01.",
     )
+    quantize: list[Literal["Q8_0", "Q4_K_M"]] = Field(
+        [], description="Smaller GGUF files. Each is scored in llama.cpp, and must pass the gates itself."
+    )

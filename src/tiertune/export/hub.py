@@ -21,6 +21,8 @@ from tiertune.chain.store import FORMAT_VERSION, PUSHES, Damaged, Statement
 from tiertune.errors import UserError
 from tiertune.files import write_json
 from tiertune.jobs.export import Convert, Merge
+from tiertune.jobs.models import TierJob
+from tiertune.jobs.quantized import GateQuantized
 from tiertune.jobs.training import Publish
 from tiertune.urls import without_secrets
 
@@ -51,7 +53,9 @@ class Release:
 
 def releasable_files(project: Project, path: Path) -> Release:
     """What to upload for `path`, which must be a model that is whole, current and past its gates."""
-    jobs = [stage(project, tier) for tier in project.config.tiers for stage in (Publish, Merge, Convert)]
+    stages = (Publish, Merge, Convert)
+    jobs: list[TierJob] = [stage(project, tier) for tier in project.config.tiers for stage in stages]
+    jobs += GateQuantized.all_of(project)
     models = {next(iter(job.published().values())): job for job in jobs}
     target = next((model for model in models if model.resolve() == path.resolve()), None)
     if target is None:
@@ -59,7 +63,7 @@ def releasable_files(project: Project, path: Path) -> Release:
     job = models[target]
     with suppress(Damaged):  # The plan names what is damaged.
         refuse_secrets({path.stem: Statement.read(path) for path in statement_files(target)}, target)
-    Merge(project, job.name).require_passed_gates()
+    Merge(project, job.tier_name).require_passed_gates()
     if reason := Plan().reason(job):
         raise UserError(f"{target} is not up to date: {reason}. Run `snakemake --cores 1 {target}`.")
     if target.is_dir():

@@ -50,7 +50,8 @@ class ExportJob(TierJob):
 
     def settings(self) -> Json:
         trained = {"model": self.tier.model, "method": self.tier.method}
-        return {"title": self.title} | trained | self.project.config.export.changes()
+        asked = self.project.config.export.changes()
+        return {"title": self.title} | trained | {key: asked[key] for key in asked if key != "quantize"}
 
     def require_passed_gates(self) -> None:
         """Snakemake runs the gates first. This holds a script or command that is run by hand to them too."""
