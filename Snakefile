@@ -34,6 +34,7 @@ rule all:
     input:
         expand("results/{tier}/final", tier=this.project.config.tiers),
         "results/report.html",
+        ["results/cascade/cascade.json"] if this.project.config.cascade else [],
 
 
 rule fetch:
@@ -44,6 +45,7 @@ rule fetch:
 include: "rules/data.smk"
 include: "rules/train.smk"
 include: "rules/evaluate.smk"
+include: "rules/cascade.smk"
 include: "rules/export.smk"
 
 

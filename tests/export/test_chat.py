@@ -40,7 +40,7 @@ def chat(monkeypatch):
         monkeypatch.chdir(project.path)
         with mock.patch.dict(os.environ):
             arguments = ["chat", "--tier", "1", "--max-new-tokens", "20", *options]
-            return CliRunner().invoke(app, arguments, input=text, catch_exceptions=False).stdout
+            return CliRunner().invoke(app, arguments, input=text, catch_exceptions=False)
 
     return run
 
@@ -49,7 +49,12 @@ def test_piped_lines_are_turns_and_only_answers_are_printed(exported, chat):
     together = plain_answers(exported, FIRST, SECOND, system="the answer is")
     alone = plain_answers(exported, SECOND, system="the answer is")
     printed = chat(exported, f"{FIRST}\r\n\n{SECOND}\n/new\n{SECOND}", "--system", "the answer is")
-    assert printed == "".join(f"{answer}\n" for answer in together + alone)
+    assert printed.stdout == "".join(f"{answer}\n" for answer in together + alone)
+
+
+def test_piped_lines_that_see_each_other_get_one_warning_that_names_predict(exported, chat):
+    assert chat(exported, f"{FIRST}\n{SECOND}\n{SECOND}").stderr.count("`tiertune predict FILE") == 1
+    assert "predict" not in chat(exported, f"{FIRST}\n/new\n{SECOND}").stderr
 
 
 def test_published_model_still_answers_after_its_config_and_data_change(exported, chat):
@@ -57,7 +62,7 @@ def test_published_model_still_answers_after_its_config_and_data_change(exported
     (exported / "cases.jsonl").unlink()
     [answer] = plain_answers(exported, FIRST)
     assert answer.startswith("Stage: ")
-    assert chat(exported, FIRST) == f"{answer}\n"
+    assert chat(exported, FIRST).stdout == f"{answer}\n"
 
 
 def test_at_a_terminal_it_prompts_answers_and_ends_on_ctrl_d(exported):
@@ -81,7 +86,7 @@ def test_classifier_answers_with_a_class(tmp_path, tiny_llama, chat):
     merged = project.build(Merge)
     model = AutoModelForSequenceClassification.from_pretrained(merged)
     logits = model(torch.tensor([AutoTokenizer.from_pretrained(merged).encode(FIRST)])).logits
-    assert chat(project, FIRST) == f"{model.config.id2label[logits.argmax().item()]}\n"
+    assert chat(project, FIRST).stdout == f"{model.config.id2label[logits.argmax().item()]}\n"
 
 
 def test_untrained_tier_is_named_with_the_way_out(project):

@@ -9,6 +9,7 @@ import pytest
 import tiertune
 from support.audited import jobs_run
 from support.project import CHECKOUT
+from tiertune.jobs.cascade import Certify
 from tiertune.jobs.evaluation import Compare
 from tiertune.jobs.export import Convert
 
@@ -21,13 +22,14 @@ def every_stage(project, tiny_llama):
     with project.config() as config:
         config["data"]["sources"]["remote"] = {"hub": "org/rows"}
         config["evaluation"] = {"benchmarks": ["medqa"], "gates": [{"metric": "loss", "at_most": 1}]}
+        config["cascade"] = {"tiers": ["tier1", "full"]}
     project.set_tier("taught", model=str(tiny_llama), objective="distill", teacher="tier1")
     project.set_tier("preferring", start_from="tier1", objective="dpo")
     project.set_tier("on_merged", model="results/tier1/merged")
     project.set_tier("full", model=str(tiny_llama), method="full")
     project.set_tier("on_full", start_from="full")
     with contextlib.chdir(project.path):
-        last = [project.job(Compare, "all")]
+        last = [project.job(Compare, "all"), project.job(Certify, "all")]
         last += [Convert(last[0].project, tier) for tier in last[0].project.config.tiers]
         yield {job for end in last for job in (*end.upstream(), end)}
 

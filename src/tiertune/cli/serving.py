@@ -6,17 +6,16 @@ from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from tiertune.chain.job import WHOLE_BUILD
 from tiertune.chain.project import Project
-from tiertune.chain.seals import PROVENANCE
-from tiertune.cli.options import DEFAULT_CONFIG, ConfigOption, TierOption
+from tiertune.cli.answers import answer
+from tiertune.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, TierOption
 from tiertune.config import load_config
 from tiertune.errors import UserError
-from tiertune.jobs.training import Publish
+from tiertune.files import Json
 from tiertune.offline import go_offline
 from tiertune.terminal import printable, printable_line
 from tiertune.workflow.image import Image, surrounding_digest
@@ -24,6 +23,55 @@ from tiertune.workflow.image import Image, surrounding_digest
 app = typer.Typer()
 
 _NEW = "/new"
+_ONE_CONVERSATION = (
+    "Warning: these lines are one conversation, so each answer sees all the lines before it. "
+    "To answer each alone, use `tiertune predict FILE --out ANSWERS.jsonl`."
+)
+
+
+@app.command()
+def predict(
+    file: Annotated[Path, typer.Argument(help="The rows to answer, in any format that a source may have.")],
+    out: Annotated[Path, typer.Option(help="The JSONL file to write. OUT.json names the model.")],
+    tier: Annotated[str, typer.Option(help="A tier, such as 1 or tier1, or cascade.")] = "tier1",
+    source: Annotated[str | None, typer.Option(help="The source whose templates apply.")] = None,
+    row_per: Annotated[
+        Literal["line", "paragraph", "file"] | None, typer.Option(help="In plain text.")
+    ] = None,
+    table: Annotated[str | None, typer.Option(help="The sheet or JSON key to read.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="The file's encoding.")] = None,
+    max_new_tokens: Annotated[int | None, typer.Option(min=1, help="In place of the evaluation's.")] = None,
+    batch_size: Annotated[int | None, typer.Option(min=1, help="The most rows to answer at once.")] = None,
+    as_json: JsonOption = False,
+    configfile: ConfigOption = DEFAULT_CONFIG,
+) -> None:
+    """Answer each row of a file alone. After a kill, the same command goes on."""
+    project = Project(load_config(configfile))
+    go_offline()
+    from tiertune.serving import project as serving
+    from tiertune.serving.reading import InputFile
+
+    given = {"row_per": row_per, "table": table, "encoding": encoding}
+    rows = InputFile(file, {key: value for key, value in given.items() if value})
+    record = serving.predict(
+        project, rows, out, tier=tier, source=source, max_new_tokens=max_new_tokens, batch_size=batch_size
+    )
+    answer(record | {"ok": record["rows"]["failed"] < record["rows"]["read"]}, _summary, as_json)
+
+
+def _summary(record: Json) -> Iterator[str]:
+    rows = record["rows"]
+    shares = ", ".join(f"{count:,} by {tier}" for tier, count in sorted(rows["by_tier"].items()))
+    yield f"Answered {rows['answered']:,} of {rows['read']:,} rows in {record['answers']['path']}" + (
+        f": {shares}." if shares else "."
+    )
+    for key, meaning in (
+        ("abstained", "No tier was sure of"),
+        ("failed", "Not answered, with the reason under `error`:"),
+        ("warned_of", "Cut short, as `warning` says:"),
+    ):
+        if rows[key]:
+            yield f"{meaning} {rows[key]:,}."
 
 
 @app.command()
@@ -34,26 +82,26 @@ def chat(
     configfile: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Talk to a trained tier. Each line of the input is a turn."""
-    config = load_config(configfile)
-    job = Publish(Project(config), config.tier_name(tier))
-    final = job.published()[WHOLE_BUILD]
-    statement = final / PROVENANCE / f"{job.train.label}.json"
-    if not statement.is_file():
-        raise UserError(f"{job.tier_name} is not trained yet. Run `snakemake --cores 1 {final}`.")
-
     go_offline()
+    from tiertune.serving.published import Published
+
+    published = Published.of(Project(load_config(configfile)), tier)
     from transformers import TextStreamer
 
-    from tiertune.export.chat import Conversation
+    from tiertune.serving.chat import Conversation
 
     class Streamer(TextStreamer):  # type: ignore[misc]
         def on_finalized_text(self, text: str, stream_end: bool = False) -> None:
             super().on_finalized_text(printable(text), stream_end)
 
-    conversation = Conversation(final, statement, job.tier, system)
+    conversation = Conversation(published, system)
     streams = sys.stdout.isatty() and conversation.generates
     tokenizer = conversation.prompts.tokenizer
+    must_warn = not sys.stdin.isatty()
     for line in _typed_lines():
+        if must_warn and line != _NEW and conversation.remembers:
+            must_warn = False
+            print(_ONE_CONVERSATION, file=sys.stderr)
         if line == _NEW:
             conversation.forget()
         elif streams:

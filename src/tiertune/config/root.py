@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
+from tiertune.config.cascade import CASCADE, Cascade
 from tiertune.config.data import Data
 from tiertune.config.evaluation import Evaluation
 from tiertune.config.export import Export
@@ -24,6 +25,7 @@ class Config(Section):
     data: Data
     tiers: dict[Name, Tier] = Field(min_length=1)
     evaluation: Evaluation = Field(default_factory=Evaluation)
+    cascade: Cascade | None = Field(None, description="Tiers that answer in turn, each only when it is sure.")
     export: Export = Field(default_factory=Export)
     container: str | None = Field(None, description="The image that every rule runs in.")
     strict: bool = Field(False, description="Rebuild when the code, a package or the image changes.")
@@ -31,13 +33,12 @@ class Config(Section):
         None, description="An Ed25519 private key (PEM) to sign the records with."
     )
 
-    @field_validator("tiers")
-    @classmethod
-    def _refuse_reserved_names(cls, tiers: dict[str, Tier]) -> dict[str, Tier]:
-        for name in tiers:
-            if name.lower() in _RESERVED:
-                raise ValueError(f"results/{name} has another use. Give the tier another name.")
-        return tiers
+    @model_validator(mode="after")
+    def _refuse_reserved_names(self) -> Self:
+        for name in self.tiers:
+            if name.lower() in _RESERVED or (self.cascade and name.lower() == CASCADE):
+                raise ValueError(f"tiers: results/{name} has another use. Give the tier another name.")
+        return self
 
     @model_validator(mode="after")
     def _refuse_unknown_names(self) -> Self:
@@ -48,7 +49,9 @@ class Config(Section):
                         f"tiers.{name}.sources: there is no source '{source}'. "
                         f"The sources are: {', '.join(self.data.sources)}."
                     )
-            if tier.sources and all(self.data.sources[source].split == "eval" for source in tier.sources):
+            if tier.sources and all(
+                self.data.sources[source].split not in ("auto", "train") for source in tier.sources
+            ):
                 raise ValueError(f"tiers.{name}.sources: all of them are held out. Add one to train on.")
             if tier.teacher and tier.teacher not in self.tiers:
                 raise ValueError(

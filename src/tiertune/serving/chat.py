@@ -1,62 +1,41 @@
 """A conversation with a published tier, prompted and decoded as its evaluation was."""
 
 import logging
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from tiertune.chain.seals import statement_files
-from tiertune.chain.store import Statement
-from tiertune.config import Tier
-from tiertune.errors import UserError
-from tiertune.examples import Encoding
-from tiertune.files import read_json
-from tiertune.jobs.models import MODEL
 from tiertune.modeling.device import choose_runtime
 from tiertune.modeling.generation import generate
 from tiertune.modeling.loading import load_tuned
-from tiertune.modeling.prompts import Prompts
 from tiertune.objectives import objective_for
 from tiertune.objectives.classification import Classification
 from tiertune.records import Message, label_text
+from tiertune.serving.published import Published
 
 log = logging.getLogger(__name__)
 
 
-def _base_folder(final: Path, train: Statement) -> Path:
-    """A base that another tier made may have been published again, and its earlier build freed."""
-    digests = {digest for role, digest in train.request.inputs.items() if role.startswith(MODEL)}
-    records = map(Statement.read, statement_files(final))
-    builds = (one.request.folder for one in records if digests <= set(one.subjects.values()))
-    return next(filter(Path.is_dir, builds), train.places[f"{MODEL}config.json"].parent)
-
-
 class Conversation:
-    def __init__(self, final: Path, statement: Path, tier: Tier, system: str | None) -> None:
-        """`statement` records how `final` was trained, which counts over a config edited since."""
-        build = read_json(statement)["predicate"]["buildDefinition"]
-        recorded = build["externalParameters"]
-        local = tier.model_dump(include={"trust_remote_code", "threads"})
-        self._tier = Tier.model_validate(recorded["config"]["tiers"][recorded["name"]] | local)
-        inputs = {entry["name"]: Path(entry["uri"]) for entry in build["resolvedDependencies"]}
-        base, encoding = _base_folder(final, Statement.read(statement)), inputs["encode/encoding.json"]
-        for needed in (encoding, *([base] if self._tier.has_adapter else [])):
-            if not needed.exists():
-                raise UserError(f"{final} needs {needed}, which is gone. Run `snakemake --cores 1 {final}`.")
-
+    def __init__(self, published: Published, system: str | None) -> None:
+        self._tier, self._encoding, self.prompts = published.tier, published.encoding, published.prompts
         self._runtime = choose_runtime(self._tier)
         torch.set_num_threads(self._runtime.threads)
-        self._encoding = Encoding.read(encoding)
         self._objective = objective_for(self._tier, self._encoding.classes)
-        self._model = load_tuned(base, final, self._tier, self._runtime, self._encoding)
-        self.prompts = Prompts.load(final, self._tier)
+        self._model = load_tuned(
+            published.base_folder, published.folder, self._tier, self._runtime, self._encoding
+        )
         self._opening: list[Message] = [{"role": "system", "content": system}] if system else []
         self._turns: list[Message] = []
 
     @property
     def generates(self) -> bool:
         return not isinstance(self._objective, Classification)
+
+    @property
+    def remembers(self) -> bool:
+        """Whether the next answer would see an earlier turn."""
+        return bool(self._turns)
 
     def forget(self) -> None:
         self._turns = []

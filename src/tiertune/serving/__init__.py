@@ -1,0 +1,1 @@
+"""Using a published model: in a chat, on a file of rows, or from Python."""
