@@ -6,11 +6,12 @@ from html.parser import HTMLParser
 
 import pytest
 
+from support.reported import write_background
 from tiertune.config.evaluation import Evaluation
 from tiertune.evaluation.charts import BOTTOM, LEFT, RIGHT, TOP, chart
 from tiertune.evaluation.evidence import Evidence
 from tiertune.evaluation.outcomes import Measurements, Outcome
-from tiertune.evaluation.pages import Background, headline, tier_page, tiers_page
+from tiertune.evaluation.pages import headline, tier_page, tiers_page
 from tiertune.evaluation.report import build_report
 from tiertune.evaluation.tiers import compare_tiers
 from tiertune.files import sha256_json, write_json, write_jsonl
@@ -81,14 +82,8 @@ def test_the_headline_does_not_hide_a_metric_that_got_worse(tmp_path):
 def test_data_and_model_text_stay_text(tmp_path):
     evidence = evidence_in(tmp_path, MARKUP)
     report = report_of(evidence, MARKUP)
-    counts = {"read": 30, "train": 4, "eval": 25, "rejected": 1}
-    write_json(tmp_path / "summary.json", counts | {"sources": {MARKUP: counts | {"licence": MARKUP}}})
-    write_json(tmp_path / "statistics.json", {"train": {"rows": 4}})
-    (tmp_path / "trained_ids.txt").write_text("a\nb\n")
-    write_jsonl(tmp_path / "metrics.jsonl", [{"step": 1, "loss": 2.0, "learning_rate": 0.0}])
-    write_jsonl(tmp_path / "timings.jsonl", [{"step": 1, "seconds": 0.5, "tokens": 40}])
     pages = [
-        tier_page(report, evidence.pairs, Background(tmp_path, tmp_path, tmp_path, {})),
+        tier_page(report, evidence.pairs, write_background(tmp_path, MARKUP)),
         tiers_page(MARKUP, {"tier1": report}, compare_tiers({"tier1": evidence.pairs}, seed=0)),
     ]
     for page in pages:
@@ -97,7 +92,8 @@ def test_data_and_model_text_stay_text(tmp_path):
         parser.handle_data = text.append
         parser.feed(page)
         assert "table" in tags
-        assert not {"script", "img"} & set(tags)
+        assert "img" not in tags
+        assert tags.count("script") == page.count("script-src")
         assert MARKUP in "".join(text)
 
 

@@ -39,4 +39,4 @@ def test_a_setting_that_could_not_work_is_refused_before_training(settings, comp
 
 
 def test_every_metric_on_the_page_can_be_gated():
-    assert {*TITLES, "memorisation"} - {"valid_json", "all_fields"} == set(METRICS)
+    assert set(TITLES) - {"valid_json", "all_fields"} == set(METRICS)

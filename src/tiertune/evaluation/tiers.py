@@ -4,15 +4,28 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tiertune.evaluation.labels import is_labelled
-from tiertune.evaluation.metrics import compare
+from tiertune.evaluation.metrics import PER_TOKEN, compare
 from tiertune.evaluation.outcomes import Pair
-from tiertune.evaluation.report import tabulate
+from tiertune.evaluation.tables import tabulate
 from tiertune.files import Json
-
-_PER_TOKEN = ("loss", "perplexity", "token_accuracy")
+from tiertune.records import Split
 
 
 def compare_tiers(predictions: Mapping[str, Sequence[Pair]], seed: int) -> Json:
+    """On the eval rows, and under `tests` on each test source alone."""
+
+    def on(split: Split, source: str | None = None) -> Json:
+        part = {
+            name: [pair for pair in pairs if pair.split == split and source in (None, pair.source)]
+            for name, pairs in predictions.items()
+        }
+        return _side_by_side(part, seed)
+
+    tests = sorted({pair.source for pairs in predictions.values() for pair in pairs if pair.split == "test"})
+    return on("eval") | ({"tests": {source: on("test", source) for source in tests}} if tests else {})
+
+
+def _side_by_side(predictions: Mapping[str, Sequence[Pair]], seed: int) -> Json:
     """Each tier against its base, and each later tier against the first."""
     shared = _on_shared_rows(predictions)
     (_, first), *later = shared.items()
@@ -45,5 +58,5 @@ def _against(first: Sequence[Pair], second: Sequence[Pair], seed: int) -> Json:
     pairs = [replace(pair, base=rival.tuned) for rival, pair in zip(first, second, strict=True)]
     same_tokens = all(pair.base.trained_tokens == pair.tuned.trained_tokens for pair in pairs)
     differences = compare(pairs, seed)
-    fair = {name: found for name, found in differences.items() if same_tokens or name not in _PER_TOKEN}
+    fair = {name: found for name, found in differences.items() if same_tokens or name not in PER_TOKEN}
     return tabulate(fair) | {"same_tokens": same_tokens}
