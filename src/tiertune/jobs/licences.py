@@ -51,7 +51,7 @@ class Terms:
                 yield f"The source {name} has a non-commercial licence ({licence})."
 
     def in_markdown(self) -> str:
-        stated = f"is {markdown.text(self.base_licence)}" if self.base_licence else "is not known"
+        stated = f"is {markdown.text(self.base_licence)}" if self.base_licence else "is not on record"
         opening = (
             f"The base model's licence {stated}. It applies to this model, and so may those of its data."
         )

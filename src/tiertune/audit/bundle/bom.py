@@ -45,15 +45,13 @@ def bill_of_materials(subject: Subject, results: Json | None, intended_use: str 
 
 
 def _model_card(subject: Subject, results: Json | None, intended_use: str | None) -> Json:
-    tables = (
-        {"eval": results, **{f"test: {name}": part for name, part in results["tests"].items()}}
-        if results
-        else {}
-    )
+    own = results and (results["quantized"] or results)
+    tables = {"eval": own, **{f"test: {name}": part for name, part in own["tests"].items()}} if own else {}
     figures = [
         {"type": name, "value": str(metric["tuned"]), "slice": rows}
         for rows, table in tables.items()
         for name, metric in table["metrics"].items()
+        if metric["tuned"] is not None
     ]
     trained_on = [{"ref": _dataset(one)["bom-ref"]} for one in subject.sources if one.use == "training"]
     return {

@@ -35,7 +35,8 @@ def data_summary(summary: Json, sources: Sequence[RecordedSource]) -> Json:
     }
 
 
-def results(report: Json) -> Json:
+def results(report: Json, quantized: Json | None) -> Json:
+    """`quantized` is the report of a quantized file, which was scored on the same rows."""
     values = _subgroup_values(report)
 
     def number(column: str, value: str) -> str:
@@ -56,24 +57,43 @@ def results(report: Json) -> Json:
             "subgroups": subgroups,
         }
 
-    gates = [
-        dict.fromkeys(_OF_A_GATE)
-        | _picked(gate, *_OF_A_GATE)
-        | {"subgroup": None if gate.get("subgroup") is None else number(gate["each"], gate["subgroup"])}
-        for gate in report["gates"]
-    ]
-    passed = all(gate["passed"] for gate in gates)
+    def judged(given: Json) -> Json:
+        gates = [
+            dict.fromkeys(_OF_A_GATE)
+            | _picked(gate, *_OF_A_GATE)
+            | {"subgroup": None if gate.get("subgroup") is None else number(gate["each"], gate["subgroup"])}
+            for gate in given["gates"]
+        ]
+        # The first release stated no decision.
+        decision = "no gates" if not gates else "ship" if all(gate["passed"] for gate in gates) else "hold"
+        return {"decision": given.get("decision", decision), "gates": gates}
+
     return {
         "format_version": FORMAT_VERSION,
         **_picked(report, *_OF_A_REPORT),
-        "decision": report.get("decision", "no gates" if not gates else "ship" if passed else "hold"),
-        "gates": gates,
+        **judged(report),
         **table(report),
         "sources": {name: table(part) for name, part in report["sources"].items()},
         "tests": {name: table(part) for name, part in report.get("tests", {}).items()},
         "memorisation": report["memorisation"] and _picked(report["memorisation"], *_OF_A_DIFFERENCE),
         "notes_left_out": len(report["notes"]),
+        "quantized": quantized
+        and {
+            "kind": quantized["kind"],
+            **judged(quantized),
+            **_beside_trained(quantized),
+            "tests": {name: _beside_trained(part) for name, part in quantized["tests"].items()},
+        },
     }
+
+
+def _beside_trained(table: Json) -> Json:
+    metrics = {
+        name: {"trained": table["trained"].get(name), "tuned": table["quantized"].get(name)}
+        | {"difference": _picked(difference, *_OF_A_DIFFERENCE) | {"verdict": difference["reading"]}}
+        for name, difference in table["differences"].items()
+    }
+    return {"rows": _numbers(table["rows"]), "metrics": metrics}
 
 
 def _metrics(table: Json, rival: str) -> Json:

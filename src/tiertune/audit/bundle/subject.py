@@ -20,6 +20,7 @@ from tiertune.config.start_folders import METADATA
 from tiertune.errors import UserError
 from tiertune.files import Json, read_json, sha256_file
 from tiertune.jobs.evaluation import Evaluate
+from tiertune.jobs.export import REPORT
 from tiertune.jobs.licences import Terms
 from tiertune.jobs.models import TRIAL
 from tiertune.jobs.recorded_sources import RAW, RecordedSource, recorded_sources
@@ -74,6 +75,13 @@ class Subject:
     def metadata(self) -> Json:
         return dict(read_json(self.file(Publish.stage, METADATA)))
 
+    @cached_property
+    def quantized_report(self) -> Json | None:
+        """Other exports are only compared with the trained model, and not scored."""
+        head = self.model.head
+        report = read_json(self.results.checked(head, REPORT)) if REPORT in head.subjects else {}
+        return report if "quantized" in report else None
+
     @property
     def terms(self) -> Terms:
         """The records of earlier releases do not have the base's licence."""
@@ -107,7 +115,7 @@ def _export(path: Path, results: ResultsFolder) -> Lineage | None:
         if path in results.published(receipt) and not (path.parent / CHECKSUMS).exists():
             builds = [results.locate(place).parent for place in receipt.upstream]
             behind = [Statement.of_build(build) for build in builds]
-            tier = label.partition(".")[2]
+            tier = label.split(".")[1]
             models = [one for one in behind if (one.request.stage, one.name) == (Publish.stage, tier)]
             if not models:
                 return None

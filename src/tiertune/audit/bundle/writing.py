@@ -80,7 +80,8 @@ def _caveats(subject: Subject, config: Config | None) -> list[str]:
             caveats.append(
                 "The results and gates are stale: the config's `evaluation` has changed since the report."
             )
-    if subject.evaluation and subject.model.head.request.stage != Publish.stage:
+    is_export = subject.model.head.request.stage != Publish.stage
+    if subject.evaluation and is_export and not subject.quantized_report:
         caveats.append("The results and gates here were measured on final/, and not on this export of it.")
     if stale := stale_results(subject.results).get(subject.model.folder):
         caveats.append(f"{subject.model.folder.name} {stale.reason}.")
@@ -97,7 +98,8 @@ def _write_documents(subject: Subject, intended_use: str | None, caveats: list[s
     write_json(folder / "data-summary.json", data)
     results = None
     if subject.evaluation:
-        results = figures.results(read_json(subject.file(Evaluate.stage, "report.json")))
+        report = read_json(subject.file(Evaluate.stage, "report.json"))
+        results = figures.results(report, subject.quantized_report)
         write_json(folder / "results.json", results)
     write_json(folder / "ml-bom.cdx.json", bill_of_materials(subject, results, intended_use))
     shutil.copyfile(subject.file(Publish.stage, CARD), folder / "training.md")
