@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 from dataclasses import asdict
 from functools import partial
 
@@ -50,6 +51,8 @@ def publish(job: Publish, work: Work) -> None:
     for role, path in inputs.items():
         if role.startswith(("train/model/", "encode/tokenizer/")) or role == "train/metrics.jsonl":
             link_or_copy(path, work.out / path.name)
+    for path in job.licence_files().values():
+        shutil.copyfile(path, work.out / path.name)
     base = read_json(inputs["fetch_model/model.json"])
     name_base_model(work.out, base)
 

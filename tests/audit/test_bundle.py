@@ -17,7 +17,7 @@ from support.project import ProjectFolder
 from tiertune.audit.bundle.figures import data_summary
 from tiertune.files import sha256_file
 from tiertune.jobs.evaluation import Evaluate
-from tiertune.jobs.export import Convert
+from tiertune.jobs.export import Convert, Merge
 from tiertune.jobs.licences import is_non_commercial
 from tiertune.jobs.model_files import stated_licence
 from tiertune.jobs.training import Publish
@@ -167,6 +167,26 @@ def test_the_bases_notices_are_in_its_exports_and_in_no_training_key(own):
         assert "not on this export" in card and faults(own, *KEY) == []
     flip_byte(own / "results/tier1/model.gguf")
     assert "model.gguf was altered" in command(own, "bundle", "results/tier1/model.gguf", "out.zip")[1]
+
+
+def test_the_notices_pass_through_a_whole_model_and_a_new_licence_retrains_nothing(
+    tmp_path, tiny_llama, rebuilding_here
+):
+    project = ProjectFolder.create(tmp_path, "model", method="full", max_steps=1)
+    shutil.copytree(tiny_llama, project / "model")
+    project.set_tier("child", start_from="tier1", max_steps=1)
+    project.build(Publish, "child")
+    trained = audited.builds(project, "train")
+    assert header((project / FINAL / "README.md").read_text())["license"] == "unknown"
+
+    for name, content in (NOTICES | {"LICENSE.txt": b"Terms"}).items():
+        (project / "model" / name).write_bytes(content)
+    project.build(Merge, "child")
+    assert audited.builds(project, "train") == trained
+    for folder in (project / FINAL, project / "results/child/merged"):
+        assert (folder / "NOTICE").read_bytes() == NOTICES["NOTICE"] and (folder / "LICENSE.txt").exists()
+        assert header((folder / "README.md").read_text())["license"] == "apache-2.0"
+    assert answer(project, "reproduce", FINAL)["ok"]
 
 
 def test_a_child_inherits_the_warning_and_withholds_the_same_records(own, marked):

@@ -26,6 +26,7 @@ from tiertune.files import Json, sha256_file
 from tiertune.jobs.benchmarks import FetchBenchmarks
 from tiertune.jobs.data import FetchData, Ingest
 from tiertune.jobs.evaluation import Evaluate, Gate, Predict
+from tiertune.jobs.model_files import is_notice
 from tiertune.jobs.models import FetchModel
 from tiertune.jobs.tokens import Encode
 from tiertune.jobs.training import Publish, Train
@@ -179,7 +180,7 @@ def _superseded(original: Lineage, rebuilt: Lineage) -> set[str]:
     """
     files, essential = set(), set()
     for build, other in ((original, rebuilt), (rebuilt, original)):
-        model = {digest for name, digest in build.head.subjects.items() if name != "README.md"}
+        model = {digest for name, digest in build.head.subjects.items() if not is_notice(name)}
         readers = (one for stage in (Encode, Train) for one in build.by_name(stage.stage).values())
         read = (one.request.inputs.values() for one in readers)
         substance = model.union(*read)

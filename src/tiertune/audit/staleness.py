@@ -10,12 +10,13 @@ from tiertune.audit.results_folder import ResultsFolder, shown
 from tiertune.chain.seals import PROVENANCE, is_inherited, sealed_folders, statement_files
 from tiertune.chain.store import Damaged, Statement
 from tiertune.config.start_folders import METADATA
+from tiertune.jobs.model_files import is_notice
 from tiertune.jobs.models import TRIAL
 from tiertune.jobs.training import Publish
 
 log = logging.getLogger(__name__)
 
-_ABOUT_THE_MODEL = ("README.md", METADATA, "metrics.jsonl")
+_ABOUT_THE_MODEL = (METADATA, "metrics.jsonl")
 
 
 @dataclass(frozen=True)
@@ -76,4 +77,5 @@ def _whole(paths: Iterable[Path]) -> Iterator[Statement]:
 
 
 def _model_files(model: Statement) -> dict[str, str]:
-    return {name: digest for name, digest in model.subjects.items() if name not in _ABOUT_THE_MODEL}
+    files = model.subjects.items()
+    return {name: digest for name, digest in files if name not in _ABOUT_THE_MODEL and not is_notice(name)}

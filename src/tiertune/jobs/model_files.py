@@ -12,7 +12,7 @@ SMALL_FILE_SUFFIXES = (".json", ".jinja", ".model", ".txt", ".tiktoken", ".py")
 CARD = "README.md"
 UNKNOWN_LICENCE = "unknown"
 
-_NOTICE = re.compile(r"(licen[cs]e|notice|copying|use_policy)([-_][\w-]+)?(\.md|\.rst)?", re.IGNORECASE)
+_NOTICE = re.compile(r"(licen[cs]e|notice|copying|use_policy)([-_][\w-]+)?(\.md|\.rst|\.txt)?", re.IGNORECASE)
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?\n)---", re.DOTALL)
 _LICENCE_KEYS = re.compile(r"^license(?:_name|_link)?:.*\n(?:[ -].*\n)*", re.MULTILINE)
 _NAME_OTHERS = (
@@ -52,7 +52,7 @@ class ModelFiles:
 
 
 def is_notice(name: str) -> bool:
-    """A card or a licence, under a name that no model can count among its own files."""
+    """A card or a licence: about a model, and no part of it."""
     return name == CARD or _NOTICE.fullmatch(name) is not None
 
 

@@ -14,7 +14,7 @@ from tiertune.config.descent import TierOutput, expanded
 from tiertune.config.start_folders import ADAPTER_CONFIG, ADAPTER_WEIGHTS, METADATA
 from tiertune.errors import RUN_AGAIN, UserError
 from tiertune.files import Json, read_json
-from tiertune.jobs.model_files import CARD, ModelFiles, stated_licence
+from tiertune.jobs.model_files import CARD, ModelFiles, is_notice, stated_licence
 from tiertune.jobs.sealed_parents import SealedParent
 
 if TYPE_CHECKING:
@@ -230,6 +230,11 @@ class FetchModel(TierJob):
         """Its card, under a role fit for a later job's `inputs`, if that states a licence."""
         cards = (path for path in self.all_files() if path.name == CARD and path.is_file())
         return {f"licence/{CARD}": path for path in cards if stated_licence(path)}
+
+    def licence_files(self) -> dict[str, Path]:
+        """Those that go wherever its weights go, under roles fit for a later job's `inputs`."""
+        notices = (path for path in self.all_files() if is_notice(path.name) and path.name != CARD)
+        return {f"licence/{path.name}": path for path in notices if path.is_file()}
 
     def model_files(self) -> dict[str, Path]:
         """The model's files, under roles fit for a later job's `inputs`."""

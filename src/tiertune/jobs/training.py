@@ -114,6 +114,10 @@ class Publish(TierJob):
     def needs(self) -> Sequence[Job]:
         return [self.train]
 
+    def licence_files(self) -> dict[str, Path]:
+        """An adapter holds none of the base's weights."""
+        return {} if self.tier.has_adapter else self.base_model.licence_files()
+
     def settings(self) -> Json:
         config = self.project.config
         purpose = {"intended_use": config.intended_use} if config.intended_use else {}
@@ -125,6 +129,7 @@ class Publish(TierJob):
             | self.train.encode.outputs("tokenizer/", "encoding.json", "statistics.json")
             | self.base_model.outputs()
             | self.base_model.licence_card()
+            | self.licence_files()
             | Curate(self.project).outputs("summary.json")
             | self.lineage()
         )

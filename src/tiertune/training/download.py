@@ -43,7 +43,7 @@ class HubModel:
     sizes: dict[str, int]
     """The files that loading needs."""
     notices: list[str]
-    """Its card and licence files."""
+    """Its card and licence files, where they are not among those."""
 
     @classmethod
     def look_up(cls, tier: Tier, pinned: str | None) -> Self:
@@ -68,7 +68,7 @@ class HubModel:
             raise UserError(
                 f"{tier.model} has no config.json with weights beside it. Name a transformers model."
             )
-        return cls(tier, str(info.sha), needed, sorted(filter(is_notice, sizes)))
+        return cls(tier, str(info.sha), needed, sorted(filter(is_notice, sizes.keys() - needed)))
 
     @classmethod
     def _cached(cls, tier: Tier, revision: str) -> Self | None:
@@ -78,7 +78,7 @@ class HubModel:
         needed = _needed({path.name: path.stat().st_size for path in files})
         indexes = [read_json(path) for path in files if path.name.endswith(".safetensors.index.json")]
         whole = all(shard in needed for index in indexes for shard in index["weight_map"].values())
-        notices = sorted(path.name for path in files if is_notice(path.name))
+        notices = sorted(path.name for path in files if is_notice(path.name) and path.name not in needed)
         return cls(tier, commit, needed, notices) if needed and whole else None
 
     @property
