@@ -68,6 +68,11 @@ def curate(job: Curate, work: Work) -> None:
         write_kept(corpus, work.out)
         write_rejected(corpus, work.out)
         summary = summarise(corpus, data, sources | benchmarks, overlaps, warnings)
+    if receipts := work.request.settings.get("forgotten"):
+        rows_left_out = sum(
+            source["reasons"].get(Reason.FORGOTTEN, 0) for source in summary["sources"].values()
+        )
+        summary["forgotten"] = {"rows": rows_left_out, "receipts": receipts}
     write_json(work.out / "summary.json", summary)
     write_report(work.out / "report.html", summary)
 

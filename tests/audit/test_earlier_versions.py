@@ -7,6 +7,7 @@ import torch
 
 from support.audited import FINAL, answer, builds, command, flip_byte
 from support.project import ProjectFolder
+from tiertune.files import files_under
 from tiertune.jobs.training import Publish
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -82,6 +83,18 @@ def test_an_upgrade_retrains_nothing_and_resumes_the_checkpoint(earlier):
     assert builds(earlier, "train").items() > trained.items()
     flip_byte(earlier / "model/model.safetensors")
     assert [fault["path"] for fault in answer(earlier, "verify")["faults"]] == ["model/model.safetensors"]
+
+
+def test_rows_are_forgotten_from_an_earlier_version_s_results(earlier):
+    """tier1 stopped before the first of them, and learnt the second."""
+    learnt = next(earlier.path.glob("results/store/train/*/trained_ids.txt")).read_text().split()[0]
+    for query, kept in (("about the liver", True), (learnt, False)):
+        assert command(earlier, "forget", query, "--yes")[0] == 0
+        assert (earlier / WEIGHTS).exists() == any((earlier / "results").rglob("*.safetensors")) == kept
+    earlier.build(Publish)
+    left = b"".join(path.read_bytes() for path in files_under(earlier / "results").values())
+    assert b"about the liver" not in left and learnt.encode() not in left
+    assert answer(earlier, "verify", FINAL)["faults"] == []
 
 
 def test_an_earlier_version_s_corpus_and_tokens_are_reproduced(earlier, rebuilding_here):

@@ -72,6 +72,13 @@ def test_redaction_leaves_other_arguments_their_types(corpora):
     assert call["function"]["arguments"] == {"mrn": "[RECORD_NUMBER]", "mg": 5}
 
 
+def test_a_list_is_labelled_by_its_key(corpora):
+    call = {"name": "open_charts", "arguments": {"mrn": [4821377, 4821378]}}
+    row = {"messages": [{"role": "user", "content": "Open."}, {"role": "assistant", "tool_calls": [call]}]}
+    [kept] = corpora.of([row], identifiers="redact").kept
+    assert kept["messages"][1]["tool_calls"][0]["function"]["arguments"] == {"mrn": ["[RECORD_NUMBER]"] * 2}
+
+
 def test_an_error_about_a_table_without_a_header_quotes_no_identifier(corpora, refused):
     assert "4821377" not in refused(corpora.of, "MRN 4821377,II\nMRN 4821378,III\n", "rows.csv")
 

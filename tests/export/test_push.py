@@ -4,7 +4,7 @@ import httpx
 import pytest
 from huggingface_hub import HfApi, constants
 
-from support.audited import command
+from support.audited import answer, command
 from support.hub_uploads import TOKEN, Repository, upload_server
 from tiertune.files import files_under, read_json
 
@@ -52,6 +52,14 @@ def test_push_leaves_a_record_of_every_build_behind_it(exported, push):
     assert record["path"] == "results/tier1/model.gguf"
     stored = (exported / "results/store").glob("*/*/provenance.json")
     assert record["builds"] == sorted(str(path.parent.relative_to(exported.path)) for path in stored)
+
+
+def test_trace_and_forget_name_the_pushes_of_a_model_that_learnt_a_row(exported, push):
+    address = push("results/tier1/merged", "model").stdout.strip()
+    learnt, held_out = (exported.jsonl(f"results/data/{side}.jsonl")[0]["id"] for side in ("train", "eval"))
+    assert [one["address"] for one in answer(exported, "trace", learnt)["pushes"]] == [address]
+    assert answer(exported, "trace", held_out)["pushes"] == []
+    assert any(address in line for line in answer(exported, "forget", learnt, "--yes")["not_reached"])
 
 
 def test_push_that_is_cut_off_is_recorded_too(exported, hub, monkeypatch):

@@ -14,15 +14,13 @@ from tiertune.jobs.data import Curate
 from tiertune.jobs.models import FetchModel, start_of, starts_without_records
 from tiertune.jobs.training import Train
 
-_TRAINED_IDS = "trained_ids.txt"
+TRAINED_IDS = "trained_ids.txt"
 
 
 @dataclass(frozen=True)
 class Ancestry:
     rows: list[tuple[str, set[str]]] = field(default_factory=list)
     """Each ancestor's name, and the ids that it was trained on."""
-    corpora: list[tuple[Statement, ResultsFolder]] = field(default_factory=list)
-    """Those of inherited ancestors, and where each is."""
     unknown: set[str] = field(default_factory=set)
     """The folders that came without records, or whose builds are in no store at hand."""
 
@@ -33,7 +31,7 @@ class Ancestry:
             if name != model.tier_name:
                 ancestry.rows.append((name, trained_ids(train, results)))
         for fetched in model.by_name(FetchModel.stage).values():
-            stores, folder = [results, *_origins(fetched, results)], start_of(fetched.request)
+            stores, folder = [results, *origins(fetched, results)], start_of(fetched.request)
             for label in inherited_records(Path(), fetched.subjects):
                 if label not in model.inherited:
                     raise Damaged(f"{shown(model.folder)} has no record {label}")
@@ -41,26 +39,24 @@ class Ancestry:
         return ancestry
 
     def _add(self, statement: Statement, folder: str, stores: list[ResultsFolder]) -> None:
-        needed = {Train.stage: _TRAINED_IDS, Curate.stage: "train.jsonl"}.get(statement.request.stage)
+        needed = {Train.stage: TRAINED_IDS, Curate.stage: "train.jsonl"}.get(statement.request.stage)
         if needed is None:
             return
-        store = _store_with(statement, needed, stores)
+        store = store_with(statement, needed, stores)
         if store is None:
             self.unknown.add(folder)
-        elif needed == _TRAINED_IDS:
+        elif needed == TRAINED_IDS:
             self.rows.append((folder, trained_ids(statement, store)))
-        else:
-            self.corpora.append((statement, store))
 
     def trained_on(self, row_id: str | None) -> list[str]:
         return list(dict.fromkeys(name for name, ids in self.rows if row_id in ids))
 
 
 def trained_ids(train: Statement, results: ResultsFolder) -> set[str]:
-    return set(results.checked(train, _TRAINED_IDS).read_text(encoding="utf-8").split())
+    return set(results.checked(train, TRAINED_IDS).read_text(encoding="utf-8").split())
 
 
-def _store_with(statement: Statement, name: str, stores: list[ResultsFolder]) -> ResultsFolder | None:
+def store_with(statement: Statement, name: str, stores: list[ResultsFolder]) -> ResultsFolder | None:
     for store in stores:
         with suppress(Damaged):
             store.checked(statement, name)
@@ -68,7 +64,7 @@ def _store_with(statement: Statement, name: str, stores: list[ResultsFolder]) ->
     return None
 
 
-def _origins(fetched: Statement, results: ResultsFolder) -> Iterator[ResultsFolder]:
+def origins(fetched: Statement, results: ResultsFolder) -> Iterator[ResultsFolder]:
     """The results that a folder which was started from lies in, if it is still in its own project."""
     seals = (results.locate(place) for place in fetched.places.values() if place.name == CHECKSUMS)
     return filter(None, map(ResultsFolder.around, seals))

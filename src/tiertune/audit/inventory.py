@@ -10,6 +10,7 @@ from typing import Literal
 
 from tiertune.audit.lineage import stored_inheritance
 from tiertune.audit.results_folder import ResultsFolder, shown
+from tiertune.audit.stored_rows import REMAINS
 from tiertune.chain.locks import lock
 from tiertune.chain.project import RUN_LOCK
 from tiertune.chain.seals import sealed_folders, statement_files
@@ -36,6 +37,9 @@ def list_builds(results: ResultsFolder, config: Config) -> list[Build]:
     users = defaultdict(set)
     for build, user in _uses(results, config):
         users[results.locate(build)].add(user)
+    if not all(build.is_dir() for build in users):
+        for remains in results.builds(REMAINS.name):
+            users[remains].add("trace")
     folders = (path for path in results.store.glob(f"*/{'[0-9a-f]' * 20}*") if path.is_dir())
     builds = [_describe(folder, sorted(users[folder])) for folder in folders]
     return sorted(builds, key=lambda build: (Path(build.path).parent, build.made))

@@ -46,6 +46,9 @@ class ResultsFolder:
             return self.path / Path(recorded).relative_to(RESULTS)
         return self.root / recorded
 
+    def builds(self, stage: str) -> list[Path]:
+        return sorted(self.store.glob(f"{stage}/{'[0-9a-f]' * 20}"))
+
     def checked(self, statement: Statement, name: str) -> Path:
         """To say from an altered file that a row was never trained on would be worse than to say nothing."""
         path = self.locate(statement.request.folder / name)

@@ -1,9 +1,10 @@
-"""The answer of `trace` as lines for a person, from what `--json` prints."""
+"""The answers of `trace` and `forget` as lines for a person, from what `--json` prints."""
 
 from collections.abc import Iterator
 
 from tiertune.files import Json
 
+_ROWS_SHOWN = 50
 _STATUS = {
     "train": "in the training set",
     "eval": "held out",
@@ -19,18 +20,94 @@ _FATE = {
     "other_source": "does not use its source",
     "unknown": "may have learnt from it",
 }
+_TIES = {
+    "learnt": "learnt from it",
+    "holds": "holds it",
+    "measured": "has figures that come from it",
+    "unknown": "may hold it: what it read is not on record",
+}
 
 
 def trace_lines(report: Json) -> Iterator[str]:
     for row in report["records"]:
-        reason = f" ({row['reason']})" if row["reason"] else ""
-        corpus = "the current corpus" if row["current"] else f"the corpus {row['corpus']}"
-        yield f"{row['file']}, line {row['line']} (source {row['source']}, id {row['id'] or 'none'})"
-        yield f'  "{row["excerpt"]}"'
-        yield f"  {corpus}: {_STATUS[row['status']]}{reason}"
-        for use in row["uses"]:
-            reason = f" ({use['reason']})" if use["reason"] and use["fate"] != "rejected" else ""
-            yield f"  {use['tier']} ({use['model'] or 'no model yet'}): {_FATE[use['fate']]}{reason}"
+        yield from _sighting(row)
+    current = {
+        (row["source"], row["file"], row["line"], row["id"]) for row in report["records"] if row["current"]
+    }
+    for row in report["raw_rows"]:
+        if (row["source"], row["file"], row["line"], row["id"]) not in current:
+            yield _place(row)
+            state = (
+                f"kept out by the receipt {row['forgotten']}" if row["forgotten"] else "not built from it yet"
+            )
+            yield f"  in the file as it is today: {state}"
+    if report["forgotten"]:
+        yield f"It was forgotten, under the receipt {report['forgotten']}."
     if not report["records"]:
-        yield "No corpus in the store has such a record, kept or rejected."
+        files = "" if report["raw_rows"] else " No source that was read has one."
+        yield f"No corpus in the store has such a record, kept or rejected.{files}"
+    if report["descendants"]:
+        yield "Made from these rows:"
+    yield from map(_descendant, report["descendants"])
+    yield from (f"  {folder}  {_TIES['learnt']}" for folder in report["copies"])
+    yield from (
+        f"  {push['address']}  has {push['path']}, pushed on {push['date']}" for push in report["pushes"]
+    )
     yield from (f"not searched: {gap}" for gap in report["not_searched"])
+
+
+def forget_lines(report: Json) -> Iterator[str]:
+    yield from (
+        f"Finished the `forget` that was cut off. Its receipt is {path}." for path in report["finished"]
+    )
+    for row in report["rows"][:_ROWS_SHOWN]:
+        yield _place(row)
+        yield from _quoted(row)
+    if len(report["rows"]) > _ROWS_SHOWN:
+        yield f"... {len(report['rows'])} rows in all (--json lists them)"
+    if report["group_mates"]:
+        yield (
+            f"{report['group_mates']} other rows of the same groups stay. "
+            "Give a `group_by` value to forget a whole group."
+        )
+    if report["deletions"]:
+        yield "Deleted:" if report["receipt"] else "To be deleted:"
+    leftovers = [one for one in report["deletions"] if one["stage"] == "leftover"]
+    yield from (_descendant(one) for one in report["deletions"] if one["stage"] != "leftover")
+    if leftovers:
+        yield f"  {len(leftovers)} receipts, drafts and logs that go with them or quote a row"
+    yield from (f"not reached: {place}" for place in report["not_reached"])
+    yield from (f"not searched: {gap}" for gap in report["not_searched"])
+    if report["receipt"]:
+        yield f"The receipt is {report['receipt']}. Keep its folder with the config. The next run rebuilds."
+    elif report["to_do"]:
+        yield "Nothing has changed yet. Add --yes to delete, and to keep these rows out of later builds."
+    else:
+        yield (
+            "It is forgotten already." if report["ok"] else "No such row was found, and nothing has changed."
+        )
+
+
+def _sighting(row: Json) -> Iterator[str]:
+    original = f" of {row['duplicate_of']}" if row["duplicate_of"] else ""
+    reason = f" ({row['reason']}{original})" if row["reason"] else ""
+    corpus = "the current corpus" if row["current"] else f"the corpus {row['corpus']}"
+    yield _place(row)
+    yield from _quoted(row)
+    yield f"  {corpus}: {_STATUS[row['status']]}{reason}"
+    for use in row["uses"]:
+        reason = f" ({use['reason']})" if use["reason"] and use["fate"] != "rejected" else ""
+        yield f"  {use['tier']} ({use['model'] or 'no model yet'}): {_FATE[use['fate']]}{reason}"
+
+
+def _place(row: Json) -> str:
+    copy = ", a copy of another row here" * (row["matched"] == "copy")
+    return f"{row['file']}, line {row['line']} (source {row['source']}, id {row['id'] or 'none'}){copy}"
+
+
+def _quoted(row: Json) -> list[str]:
+    return [f'  "{row["excerpt"]}"'] if row["excerpt"] else []
+
+
+def _descendant(one: Json) -> str:
+    return f"  {one['path']}  {_TIES[one['tie']]}"

@@ -14,7 +14,7 @@ from tiertune.chain.provenance import describe_job, statement, timestamp, write_
 from tiertune.chain.publishing import publish, signer_id
 from tiertune.chain.repair import damage, mend
 from tiertune.chain.restating import restate
-from tiertune.chain.store import UNFINISHED, Receipt, Request
+from tiertune.chain.store import PLANNED, UNFINISHED, Receipt, Request
 from tiertune.errors import RUN_AGAIN, UserError
 from tiertune.files import Json, commit, files_under, read_json, remove, write_json
 
@@ -70,6 +70,7 @@ def _build(job: Job, work: Work, make: Callable[[Work], None], places: dict[str,
         stretches = read_json(work.scratch / STRETCHES)
     stretches.append({"started": timestamp(), **describe_environment(job.project.image_digest)})
     write_json(work.scratch / STRETCHES, stretches)
+    write_json(work.scratch / PLANNED, statement(describe_job(job), work.request, places, {}, stretches))
 
     try:
         make(work)

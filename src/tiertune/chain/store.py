@@ -21,6 +21,8 @@ RECEIPTS = STORE / "receipts"
 SIGNATURES = STORE / "signatures"
 PUSHES = STORE / "pushes"
 UNFINISHED = ".work"
+PLANNED = "planned.json"
+"""In unfinished work: its statement, without outputs."""
 RESTATED = "restated"
 
 _MALFORMED = (AttributeError, IndexError, KeyError, TypeError, ValueError)

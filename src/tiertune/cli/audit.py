@@ -7,9 +7,8 @@ from typing import Annotated
 
 import typer
 
-from tiertune.audit import comparison, formatting, inventory, pinning, reproduction, tracing, verification
+from tiertune.audit import comparison, erasure, formatting, inventory, pinning, reproduction, verification
 from tiertune.audit.lineage import Lineage
-from tiertune.audit.trace_text import trace_lines
 from tiertune.chain.project import RESULTS
 from tiertune.cli.answers import ModelArgument, answer, built_results, whole_records
 from tiertune.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption
@@ -27,7 +26,8 @@ def verify(
     as_json: JsonOption = False,
 ) -> None:
     """Rehash everything behind PATH, back to the raw files. Exits 1 with the files at fault."""
-    answer(verification.verify(path, public_key).as_json(), formatting.verification, as_json)
+    check = erasure.verify_receipt if path.name.endswith(erasure.RECEIPT) else verification.verify
+    answer(check(path, public_key).as_json(), formatting.verification, as_json)
 
 
 @app.command()
@@ -53,17 +53,6 @@ def diff(a: ModelArgument, b: ModelArgument, as_json: JsonOption = False) -> Non
     """Name what differs between two models: rows, config, base model, code and versions."""
     with whole_records():
         answer(comparison.compare(Lineage.find(a), Lineage.find(b)), formatting.comparison, as_json)
-
-
-@app.command()
-def trace(
-    text_or_id: Annotated[str, typer.Argument(help="A piece of a record's text, or its id.")],
-    as_json: JsonOption = False,
-) -> None:
-    """Say where a record came from, and which models were trained on it."""
-    with whole_records():
-        report = asdict(tracing.trace(text_or_id, built_results()))
-    answer(report, trace_lines, as_json)
 
 
 @app.command()

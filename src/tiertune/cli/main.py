@@ -2,7 +2,7 @@
 
 import typer
 
-from tiertune.cli import audit, bundle, machine, project, replay, serving, tokens
+from tiertune.cli import audit, bundle, machine, project, replay, rows, serving, tokens
 from tiertune.errors import exit_on_user_error
 from tiertune.logs import start_logging
 from tiertune.offline import disable_telemetry
@@ -14,7 +14,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (project, machine, tokens, audit, replay, bundle, serving):
+for commands in (project, machine, tokens, audit, rows, replay, bundle, serving):
     app.add_typer(commands.app)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from tiertune.data.patterns import matches
 
 _COLON = r"[\"']?[ \t]*[:=#][ \xa0\t\"'#]*"
-_GAP = r"[ \xa0\t\"':=#.]*(?:(?:is|was|on)[ \t]+)?"
+_GAP = r"[ \xa0\t\"':=#.\[]*(?:(?:is|was|on)[ \t]+)?"
 _NUMBER = r"[ _]?(?:number|no|num|id)"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]*\.?"
 _DAY = r"\d\d?(?:st|nd|rd|th)?"

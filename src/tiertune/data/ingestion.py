@@ -1,10 +1,9 @@
 """One source's files to `rows.jsonl`: a line for every row read, with its content or why it was rejected."""
 
-import hashlib
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
@@ -25,19 +24,24 @@ from tiertune.data.shapes import Shaper, absent_fields
 from tiertune.data.templates import field_path
 from tiertune.errors import UserError
 from tiertune.files import Json
+from tiertune.identity import folded, group_digest, values_in
 
 _BATCH_CHARS = 2**20
-_RAW_CHARS = 10_000
 _COLUMNS_SHOWN = 40
 
 
 @dataclass(slots=True)
 class Row:
-    """`text` is what the filters read: the prompt and answer, or the start of a row that has no content."""
+    """`text` is what the filters read: the prompt and the answer.
+
+    A malformed row keeps no text, since nothing tells which of its columns the config meant to use.
+    """
 
     place: Json
     text: str
     content: Json | None = None
+    cells: list[str] = field(default_factory=list)
+    """Only on request, and never stored."""
 
     def reject(self, reason: Reason) -> None:
         self.place.setdefault("reason", reason)
@@ -55,6 +59,7 @@ class SourceReader:
         benchmark: bool,
         label_lists: bool = False,
         subgroups: Sequence[str] = (),
+        with_cells: bool = False,
     ) -> None:
         self._source, self._config_key, self._notes, self._benchmark = source, config_key, notes, benchmark
         self._files, self._scratch, self._subgroups = files, scratch, subgroups
@@ -62,6 +67,7 @@ class SourceReader:
             source, notes, self._read_again, benchmark=benchmark, label_lists=label_lists, subgroups=subgroups
         )
         notes.subgroups.update(dict.fromkeys(subgroups, 0))
+        self._with_cells = with_cells
         self._ids_met: set[str] = set()
 
     def batches(self, eval_ids: Collection[str]) -> Iterator[list[Row]]:
@@ -69,7 +75,7 @@ class SourceReader:
         for name, path in self._files.items():
             for row in self._file_rows(name, path, eval_ids):
                 batch.append(row)
-                chars += len(row.text) + 100
+                chars += len(row.text) + sum(map(len, row.cells)) + 100
                 if chars > _BATCH_CHARS:
                     yield batch
                     batch, chars = [], 0
@@ -116,7 +122,10 @@ class SourceReader:
                 if absent:
                     with suppress(Rejected):
                         absent = absent_fields(raw.fields, absent)
-            yield self._row(name, raw, eval_ids)
+            row = self._row(name, raw, eval_ids)
+            if self._with_cells:
+                row.cells = _cells(raw)
+            yield row
         if columns and (absent or not (recognised or self._source.prompt or self._source.text)):
             raise UserError(self._misfit(path, list(columns)[:_COLUMNS_SHOWN], absent))
 
@@ -129,17 +138,18 @@ class SourceReader:
                 raise raw.fields
             if side := self._side(raw.fields, eval_ids):
                 place["split"] = side
+            group_by = self._source.group_by
+            if group_by and (group := _group(raw.fields, group_by)):
+                place["group"] = group
             content = self._shaper.content(raw.fields)
-            if self._source.group_by:
-                place["group"] = _group(raw.fields, self._source.group_by)
+            if group_by and "group" not in place:
+                raise Rejected(Reason.NO_GROUP)
             if self._subgroups:
                 place["subgroups"] = self._subgroup_values(raw.fields)
             place["id"] = content_id(content)
         except Rejected as rejected:
             place |= {"reason": rejected.reason} | ({"detail": rejected.detail} if rejected.detail else {})
-            return Row(
-                place, (raw.text or as_text(raw.fields))[:_RAW_CHARS].encode(errors="replace").decode()
-            )
+            return Row(place, "")
         return Row(place, "\n".join(filter(None, (prompt_text(content), answer_text(content)))), content)
 
     def _subgroup_values(self, fields: Json) -> dict[str, str]:
@@ -209,25 +219,23 @@ def screen_identifiers(rows: list[Row], action: str, notes: Notes) -> None:
             row.place["subgroups"] = {
                 name: redact_within(value, name) for name, value in row.place["subgroups"].items()
             }
-        if kinds and action != "count":
-            if row.content:
-                row.content = redact_within(row.content)
-                row.place["id"] = content_id(row.content)
-            else:
-                row.text = redact(row.text)
+        if kinds and row.content and action != "count":
+            row.content = redact_within(row.content)
+            row.place["id"] = content_id(row.content)
             if action == "drop":
                 row.reject(Reason.IDENTIFIER)
 
 
 def lines(rows: Iterable[Row]) -> Iterator[bytes]:
-    return (serialised(row.place | (row.content or {"raw": row.text})) + b"\n" for row in rows)
+    return (serialised(row.place | (row.content or {})) + b"\n" for row in rows)
 
 
-def _group(fields: Json, group_by: str) -> str:
-    """A digest, since a group is often a patient's number."""
-    value = " ".join(as_text(look_up(fields, field_path(group_by.strip("{}")))).casefold().split())
-    if not value:
-        raise Rejected(Reason.NO_GROUP)
-    # A spreadsheet or a data frame turns patient 007 into 7 or 7.0.
-    value = re.sub(r"^0*(0|[^\D0]\d*)(?:\.0)?$", r"\1", value)
-    return hashlib.sha256(value.encode(errors="replace")).hexdigest()[:16]
+def _group(fields: Json, group_by: str) -> str | None:
+    return group_digest(as_text(look_up(fields, field_path(group_by.strip("{}")))))
+
+
+def _cells(raw: RawRow) -> list[str]:
+    if isinstance(raw.fields, Rejected):
+        return [folded(raw.text)] if raw.text else []
+    values = values_in([value for name, value in raw.fields.items() if name != "_file"])
+    return list(filter(None, map(folded, values)))

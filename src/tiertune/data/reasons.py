@@ -25,6 +25,7 @@ class Reason(StrEnum):
     NO_SUCH_OPTION = "answer is no option"
 
     REPEATED_HEADER = "repeated header"
+    FORGOTTEN = "forgotten"
     MARKED_BAD = "marked bad"
     NO_KEYWORD = "no keyword"
     TOO_SHORT = "too short"
@@ -45,11 +46,11 @@ FAULTS = frozenset(REASONS[: REASONS.index(Reason.REPEATED_HEADER)])
 UNSUPPORTED = frozenset((Reason.MEDIA, Reason.LABEL_LIST, Reason.PARTLY_TRAINED))
 ASKED_FOR = frozenset(
     (
-        *(Reason.NO_KEYWORD, Reason.TOO_SHORT, Reason.TOO_LONG, Reason.IDENTIFIER),
+        *(Reason.FORGOTTEN, Reason.NO_KEYWORD, Reason.TOO_SHORT, Reason.TOO_LONG, Reason.IDENTIFIER),
         *(Reason.OVERLAPS_TEST, Reason.OVERLAPS_BENCHMARK, Reason.OVER_CAP, Reason.OVER_WEIGHT),
     )
 )
-"""Given only by a filter that the config sets."""
+"""Given only by a filter that the user has set."""
 
 
 class Rejected(Exception):

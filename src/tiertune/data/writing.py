@@ -44,7 +44,7 @@ def write_rejected(corpus: Corpus, folder: Path) -> None:
             if index in corpus.kept_instead:
                 extras["duplicate_of"] = f"{corpus.ids[corpus.kept_instead[index]]:016x}"
             _write(rejected, place | extras)
-            parts = [row["raw"]] if "raw" in row else [prompt_text(row), answer_text(row), system_text(row)]
+            parts = [prompt_text(row), answer_text(row), system_text(row)] if "id" in row else []
             _write(texts, place | {"id": row.get("id"), "text": "\n".join(parts).strip()})
 
 

@@ -10,6 +10,7 @@ from tiertune.chain.pins import LOCK_FILE
 from tiertune.chain.project import RESULTS
 from tiertune.config.data import DOWNLOADS, before_wildcards
 from tiertune.errors import UserError
+from tiertune.jobs.forgotten import FORGOTTEN
 
 _ABOUT_THE_DATA = ("license", "licence", "sha256sums", "thumbs", "desktop")
 _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".arrow", ".xlsx")
@@ -41,7 +42,7 @@ class _Search:
     def __init__(self, start: Path, config_key: str) -> None:
         self._start, self._config_key = start, config_key
         self._from_root = Path.cwd().is_relative_to(start.resolve())
-        ours = (RESULTS, DOWNLOADS, *(_OURS_AT_THE_ROOT if self._from_root else ()))
+        ours = (RESULTS, DOWNLOADS, FORGOTTEN, *(_OURS_AT_THE_ROOT if self._from_root else ()))
         # A path that names one of our folders means it.
         self._ours = [path for path in map(Path.resolve, ours) if not start.resolve().is_relative_to(path)]
 

@@ -17,6 +17,7 @@ from tiertune.examples import UNTRAINED_TOKENS
 from tiertune.files import Json, read_json
 from tiertune.jobs.benchmarks import FetchBenchmarks
 from tiertune.jobs.data import Curate
+from tiertune.jobs.forgotten import refuse_forgotten_weights
 from tiertune.jobs.models import TRIAL, ModelJob, TierJob
 from tiertune.jobs.scores import Score
 from tiertune.jobs.tokens import Encode
@@ -43,6 +44,7 @@ class Train(ModelJob):
 
     def inputs(self) -> Mapping[str, Path]:
         self._refuse_other_outputs()
+        refuse_forgotten_weights(f"tiers.{self.tier_name}", self.start_files().values(), self.project.digests)
         held_out = ["eval/"] if self.tier.evaluates_while_training else []
         # A full fine-tune trains those rows with all the others.
         rows = [UNTRAINED_TOKENS] if self.tier.has_adapter else []

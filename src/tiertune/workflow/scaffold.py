@@ -24,7 +24,7 @@ rule default:
     input:
         rules.all.input,
 """
-_IGNORED = ".env\n.snakemake/\nresults/\n*.sif\n"
+_IGNORED = ".env\n.snakemake/\ndata/\nresults/\n*.sif\n"
 
 
 def recipes() -> dict[str, Path]:

@@ -1,0 +1,67 @@
+"""A source's rows with all that its config asks for done to them: for `ingest`, and for `trace` to search."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tiertune.data.eval_ids import read_eval_ids
+from tiertune.data.ingestion import Row, SourceReader, filter_rows, screen_identifiers
+from tiertune.data.notes import Notes
+from tiertune.data.reasons import Reason
+from tiertune.identity import RawRecord, folded, text_of
+from tiertune.jobs.data import Ingest
+from tiertune.jobs.forgotten import Marks
+from tiertune.pools import on_pool
+
+
+def ingested_rows(job: Ingest, scratch: Path, notes: Notes) -> Iterator[list[Row]]:
+    marks = Marks.read()
+    for rows in _screened(job, scratch, notes, with_cells=bool(marks)):
+        yield [_unless_forgotten(job, row, marks) for row in rows] if marks else rows
+
+
+def raw_records(job: Ingest) -> Iterator[RawRecord]:
+    with TemporaryDirectory(prefix="tiertune-") as scratch:
+        for rows in _screened(job, Path(scratch), Notes(), with_cells=True):
+            yield from (_record(job, row, folded(text_of([row.content]))) for row in rows)
+
+
+def _screened(job: Ingest, scratch: Path, notes: Notes, *, with_cells: bool) -> Iterator[list[Row]]:
+    eval_ids = read_eval_ids(job.eval_id_files().values(), partial(notes.warn_of_file, "eval_ids"))
+    reader = SourceReader(
+        job.source,
+        job.config_key,
+        job.files(),
+        scratch,
+        notes,
+        benchmark=job.is_benchmark,
+        label_lists=job.has_label_lists,
+        subgroups=job.subgroups,
+        with_cells=with_cells,
+    )
+
+    def screened(rows: list[Row]) -> list[Row]:
+        filter_rows(rows, job.source)
+        if not job.is_benchmark:
+            screen_identifiers(rows, job.project.config.data.identifiers, notes)
+        return rows
+
+    # RE2 searches one batch outside Python's lock while the next is read.
+    with ThreadPoolExecutor(1) as thread:
+        yield from on_pool(screened, reader.batches(eval_ids), thread, 1)
+
+
+def _unless_forgotten(job: Ingest, row: Row, marks: Marks) -> Row:
+    if not marks.receipt_for(_record(job, row, "").keys()):
+        return row
+    place = {name: row.place[name] for name in ("file", "line", "split") if name in row.place}
+    return Row(place | {"reason": Reason.FORGOTTEN}, "")
+
+
+def _record(job: Ingest, row: Row, text: str) -> RawRecord:
+    place = row.place
+    return RawRecord(
+        job.name, place["file"], place["line"], place.get("id"), place.get("group"), text, row.cells
+    )
