@@ -15,7 +15,8 @@ def compare(job: Compare, work: Work) -> None:
     config, builds = job.project.config, {tier.name: tier.folder for tier in job.needs()}
     reports = {name: read_json(build / "report.json") for name, build in builds.items()}
     predictions = {name: read_pairs(build / "predictions.jsonl") for name, build in builds.items()}
-    page = tiers_page(config.project, reports, compare_tiers(predictions, config.seed))
+    comparison = compare_tiers(predictions, config.seed)
+    page = tiers_page(config.project, reports, comparison, cascade=bool(config.cascade))
     (work.out / "report.html").write_text(page, encoding="utf-8")
 
 

@@ -1,13 +1,16 @@
 """From raw rows to the pages, in a real browser. A tiny model stands in for the real ones, for time."""
 
+import json
 import random
 import shutil
+from itertools import product
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import pytest
 
 from support.project import CHECKOUT, ProjectFolder
+from support.reported import Answered, Reported
 from tiertune.jobs.evaluation import Compare
 from tiertune.jobs.training import Train
 
@@ -101,6 +104,33 @@ def registry(browser, tmp_path_factory, tiny_llama):
     return project
 
 
+@pytest.fixture(scope="module")
+def extraction(browser, tmp_path_factory):
+    """Dictated JSON answers, a production model, and long or marked-up names wherever a user chooses one."""
+    folder, field, source = tmp_path_factory.mktemp("extraction"), "histology_" * 6, "north_" * 10
+    (folder / "checks.py").write_text("def length(answer, reference): return 1000 * len(answer)")
+    truth = json.dumps({"stage": "I", field: MARKUP})
+    rows = [
+        Answered(truth, "{", answer, *part, {"site": site}, prompt=MARKUP + "x" * 500)
+        for part, answers in ((("cases", "eval"), [truth] * 9), ((source, "test"), [truth, "{}", "No."]))
+        for answer in answers
+        for site in (MARKUP, "مستشفى الشمال")
+    ]
+    reported = Reported(
+        folder,
+        rows,
+        json_fields=["stage", field],
+        subgroups=["site"],
+        metrics={"length_" * 8: f"{folder}/checks.py:length"},
+        production="last-week/final",
+        gates=[{"metric": f"field.{field}", "each": "site", "at_least": 0.9}],
+    )
+    for path, page in ((TIER, reported.page), (TIERS, reported.all_tiers)):
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(page, "utf-8")
+    return folder
+
+
 @pytest.fixture
 def opened(browser, request, tmp_path):
     def open_page(path, screen="desktop", **options):
@@ -141,8 +171,10 @@ def is_wrong(row):
 
 
 @pytest.mark.parametrize("screen", WIDTHS)
-@pytest.mark.parametrize("path", [DATA, TIER, TIERS])
-@pytest.mark.parametrize("project", ["starter", "registry"])
+@pytest.mark.parametrize(
+    ("project", "path"),
+    [*product(["starter", "registry"], [DATA, TIER, TIERS]), *product(["extraction"], [TIER, TIERS])],
+)
 def test_every_page_fits_at_9_pt_or_more_and_runs_no_markup(opened, request, project, path, screen):
     page = opened(request.getfixturevalue(project) / path, screen)
     page.evaluate("document.querySelectorAll('.more, .row:first-of-type').forEach(one => one.open = true)")
@@ -187,17 +219,7 @@ def test_a_failed_gate_owns_the_headline(opened, registry):
 def test_rejected_rows_are_counted_by_reason_at_phone_width(opened, starter):
     page = opened(starter / DATA, "phone")
     assert page.inner_text("h1").startswith("231 of 234 rows kept")
-    assert page.inner_text(".funnel tbody").split() == [
-        "read",
-        "80",
-        "invalid",
-        "JSON",
-        "1",
-        "79",
-        "duplicate",
-        "2",
-        "77",
-    ]
+    assert " ".join(page.inner_text(".funnel tbody").split()) == "read 80 invalid JSON 1 79 duplicate 2 77"
 
 
 def test_the_pages_lead_to_each_other(opened, starter):

@@ -140,6 +140,16 @@ def test_retrains_and_tiers_reuse_the_base_models_scores(copied):
     assert "tier2 against tier1" in (copied / "results/report.html").read_text()
 
 
+def test_the_page_of_all_tiers_leads_to_the_cascade_once_there_is_one(copied):
+    link = 'href="cascade/report.html"'
+    with copied.config() as config:
+        config["tiers"]["tier2"] = dict(config["tiers"]["tier1"])
+    assert link not in (copied.build(Compare, "all") / "report.html").read_text()
+    with copied.config() as config:
+        config["cascade"] = {"tiers": ["tier1", "tier2"], "max_error": 0.1}
+    assert link in (copied.build(Compare, "all") / "report.html").read_text()
+
+
 def test_caps_take_a_seeded_sample_and_neither_retrain_nor_load_twice(copied, evaluated):
     with mock.patch.object(loading, "load_base", wraps=loading.load_base) as loads:
         report = evaluate(copied, max_scored_rows=7, max_generated_rows=2)

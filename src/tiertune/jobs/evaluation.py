@@ -203,7 +203,8 @@ class Compare(Job):
 
     def settings(self) -> Json:
         config = self.project.config
-        return {"project": config.project, "seed": config.seed, "tiers": list(config.tiers)}
+        cascade = {"cascade": True} if config.cascade else {}
+        return {"project": config.project, "seed": config.seed, "tiers": list(config.tiers), **cascade}
 
     def inputs(self) -> Mapping[str, Path]:
         return {

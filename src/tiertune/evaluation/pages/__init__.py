@@ -50,11 +50,12 @@ def tier_page(report: Json, pairs: Sequence[Pair], background: Background) -> st
     )
 
 
-def tiers_page(project: str, reports: Mapping[str, Json], comparison: Json) -> str:
+def tiers_page(project: str, reports: Mapping[str, Json], comparison: Json, *, cascade: bool = False) -> str:
     values = {
         "project": project,
         "reports": reports,
         "comparison": comparison,
+        "cascade": cascade,
         "decision": decide_on_all(reports),
     }
     return render(

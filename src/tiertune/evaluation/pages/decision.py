@@ -37,10 +37,9 @@ def decide(report: Json) -> Decision:
     figures = [score, comparison] if score else [comparison]
     failed = [criterion.sentence for criterion in criteria if not criterion.passed]
     hidden = [failure for criterion in criteria for failure in criterion.hidden_failures(report)]
-    alone = [failure.sentence for failure in hidden]
     but = f"but {_listed([one.gate['source'] for one in hidden], 'or')} alone would fail." if hidden else ""
     if failed:
-        also = [f"Another criterion is met, {but}", *alone] if hidden else []
+        also = [f"Another criterion is met, {but}"] if hidden else []
         return Decision("bad", "Do not release.", failed[0], [*failed[1:], *also, *figures])
     if not criteria:
         return Decision("neutral", figures[0], _NO_CRITERIA, figures[1:])
@@ -50,7 +49,8 @@ def decide(report: Json) -> Decision:
         else f"All {len(criteria)} release criteria are met"
     )
     if hidden:
-        return Decision("unsure", f"{met}, {but}", alone[0], [*alone[1:], *figures])
+        first, *others = (failure.sentence for failure in hidden)
+        return Decision("unsure", f"{met}, {but}", first, [*others, *figures])
     return Decision("good", f"{met}.", figures[0], figures[1:])
 
 
