@@ -200,6 +200,11 @@ def test_one_row_goes_without_the_rest_of_its_group(own):
     assert "growing" not in kept and "first line" in kept
 
 
+def test_the_listing_says_when_only_an_unused_column_has_the_text(clinic):
+    output = command(clinic, "forget", "seen on monday")[1]
+    assert "has it only in an unused column" in output and HER_VISITS[0][1] in output
+
+
 def test_her_rows_stay_out_under_another_template_file_and_spelling_and_so_do_new_ones(own):
     forget(own)
     moved = [dict(zip(("who", "q", "a", "r"), row, strict=True)) for row in (*HER_VISITS[:2], *visits(4))]

@@ -76,8 +76,11 @@ def _places(query: Query, found: Found) -> list[Place]:
     """Each row once: where it is today or, if it has left the sources, where it was."""
     today = {row.id for row, _ in found.raw}
     earlier = {row.id: (row, how) for row, how in found.rows if row.id not in today}
+    as_typed = {row.id: row.text for row, _ in chain(*found.stored.values()) if row.id}
     return [
-        Place(row.source, row.file, row.line, row.id, how, query.excerpt(row.text))
+        Place(
+            row.source, row.file, row.line, row.id, how, query.excerpt(as_typed.get(row.id or "", row.text))
+        )
         for row, how in chain(found.raw, earlier.values())
     ]
 
@@ -162,4 +165,4 @@ def _not_reached(
     )
     yield from (f"{named(path)}, which is not tiertune's to delete" for path in quoting)
     if found.rows:
-        yield "backups, copies of results/ or of a model, and files of answers that were saved elsewhere"
+        yield "backups, copies of results/ or of a model, bundles, and answers that `predict` wrote"

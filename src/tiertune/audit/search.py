@@ -79,8 +79,10 @@ def search(query: Query, raw: RawFiles, folders: Sequence[RowFolder], *, whole_w
     def taken_as(row: AnyRow) -> Match | None:
         if row.id is None:
             return None if (how := _match(query, row)) in untaken else how
-        in_another_group = by_id.get(row.id) == "group" and row.group not in (None, query.group)
-        return "copy" if in_another_group else by_id.get(row.id)
+        how = by_id.get(row.id)
+        if how == "group" and row.group not in (None, query.group):
+            return "copy"
+        return "file only" if how == "text" and query.needle not in folded(row.text) else how
 
     found.raw = [(record, how) for record in raw.records() if (how := taken_as(record))]
     for folder in folders:

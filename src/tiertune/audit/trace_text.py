@@ -20,6 +20,10 @@ _FATE = {
     "other_source": "does not use its source",
     "unknown": "may have learnt from it",
 }
+_MATCHED = {
+    "copy": ", a copy of another row here",
+    "file only": ", which has it only in an unused column, a redacted text or its file's name",
+}
 _TIES = {
     "learnt": "learnt from it",
     "holds": "holds it",
@@ -101,8 +105,8 @@ def _sighting(row: Json) -> Iterator[str]:
 
 
 def _place(row: Json) -> str:
-    copy = ", a copy of another row here" * (row["matched"] == "copy")
-    return f"{row['file']}, line {row['line']} (source {row['source']}, id {row['id'] or 'none'}){copy}"
+    why = _MATCHED.get(row["matched"], "")
+    return f"{row['file']}, line {row['line']} (source {row['source']}, id {row['id'] or 'none'}){why}"
 
 
 def _quoted(row: Json) -> list[str]:
