@@ -77,6 +77,9 @@ def test_regression(tmp_path, tiny_llama):
         true, given = [row["label"] for row in rows], [row[side]["label"] for row in rows]
         for name, metric in named.items():
             assert report[side][name] == pytest.approx(metric(true, given))
+    page = (project / "results/tier1/eval/report.html").read_text()
+    assert f"Always answering “{np.median(true):g}”" in page
+    assert f"{metrics.mean_absolute_error(true, [np.median(true)] * len(true)):.3f}" in page
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean, median
 
 from tiertune.config.evaluation import ALL_FIELDS, FIELD, VALID_JSON
 from tiertune.evaluation.metrics import MAIN_METRICS
@@ -41,6 +42,16 @@ class Part:
             for column, values in self.table["subgroups"].items()
             for value, table in values.items()
         ]
+
+    def best_constant(self, pairs: Iterable[Pair], metric: str) -> tuple[str, float] | None:
+        """The one answer that would do best if it were given to every row, and its figure."""
+        if metric == "accuracy" and (labels := self.table["labels"]):
+            return labels["majority"]["label"], labels["majority"]["accuracy"]
+        numbers = [pair.label for pair in self.among(pairs) if isinstance(pair.label, float)]
+        if metric == "mae" and numbers:
+            middle = median(numbers)
+            return f"{middle:.6g}", fmean(abs(number - middle) for number in numbers)
+        return None
 
     def fields(self) -> list[str]:
         return [metric for metric in self.table["differences"] if metric.startswith(FIELD)]
