@@ -52,6 +52,8 @@ rule publish_gguf:
 
 rule quantize:
     input:
+        gguf=FedBy("convert"),
+        predicted=FedBy("predict"),
         llama_cpp=LlamaCppFirst(workflow, this.project),
     output:
         receipt="results/store/receipts/quantize.{tier}.{kind}.json",
@@ -60,6 +62,9 @@ rule quantize:
 
 
 rule gate_quantized:
+    input:
+        scored=FedBy("quantize"),
+        trained=FedBy("evaluate"),
     output:
         stored=temp(touch(".snakemake/tiertune/stored/gate_quantized.{tier}.{kind}.done")),
     shell:

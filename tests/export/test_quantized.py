@@ -269,3 +269,16 @@ def test_a_file_is_pushed_with_its_scores_until_retraining_makes_it_stale(quanti
 def test_scoring_a_file_again_by_force_gates_it_again(quantized):
     planned = quantized.snakemake("--dry-run", Q8, "--forcerun", "quantize")
     assert audited.jobs_run(planned) == {"quantize.tier1.Q8_0", "gate_quantized.tier1.Q8_0"}
+
+
+@needs_llama_cpp
+@pytest.mark.parametrize("split", ["train", "test"])
+def test_forgetting_a_row_reaches_the_files_that_learnt_it_and_their_answers_to_it(quantized, split):
+    row = quantized.jsonl(f"results/data/{split}.jsonl")[0]["id"]
+    assert list(quantized.path.glob("results/store/quantize/*/tuned.json"))
+    if split == "train":
+        assert Q8 in audited.command(quantized, "trace", row)[1]
+    status, said = audited.command(quantized, "forget", row, "--yes")
+    assert status == 0, said
+    assert not list(quantized.path.glob("results/store/quantize/*/tuned.json"))
+    assert split == "test" or not list(quantized.path.rglob("*.gguf"))

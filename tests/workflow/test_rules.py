@@ -11,7 +11,7 @@ from support.audited import jobs_run
 from support.project import CHECKOUT
 from tiertune.jobs.cascade import Certify
 from tiertune.jobs.evaluation import Compare
-from tiertune.jobs.export import Convert
+from tiertune.jobs.quantized import GateQuantized
 
 RULES = "\n".join(path.read_text() for path in sorted(CHECKOUT.glob("rules/*.smk")))
 
@@ -23,6 +23,7 @@ def every_stage(project, tiny_llama):
         config["data"]["sources"]["remote"] = {"hub": "org/rows"}
         config["evaluation"] = {"benchmarks": ["medqa"], "gates": [{"metric": "loss", "at_most": 1}]}
         config["cascade"] = {"tiers": ["tier1", "full"]}
+        config["export"] = {"quantize": ["Q8_0"]}
     project.set_tier("taught", model=str(tiny_llama), objective="distill", teacher="tier1")
     project.set_tier("preferring", start_from="tier1", objective="dpo")
     project.set_tier("on_merged", model="results/tier1/merged")
@@ -30,7 +31,7 @@ def every_stage(project, tiny_llama):
     project.set_tier("on_full", start_from="full")
     with contextlib.chdir(project.path):
         last = [project.job(Compare, "all"), project.job(Certify, "all")]
-        last += [Convert(last[0].project, tier) for tier in last[0].project.config.tiers]
+        last += GateQuantized.all_of(last[0].project)
         yield {job for end in last for job in (*end.upstream(), end)}
 
 
