@@ -10,7 +10,7 @@ import numpy as np
 from rouge_score.rouge_scorer import RougeScorer
 from sacrebleu.metrics import CHRF
 
-from tiertune.config.evaluation import FRACTIONS
+from tiertune.config.evaluation import ALL_FIELDS, FRACTIONS
 from tiertune.evaluation.intervals import Array, Difference, paired_difference
 from tiertune.evaluation.labels import is_labelled
 from tiertune.evaluation.outcomes import Outcome, Pair
@@ -195,7 +195,7 @@ LOSS = Metric(
 )
 
 
-MAIN_METRICS = ("preference_accuracy", "accuracy", "mae", "loss")
+MAIN_METRICS = ("preference_accuracy", "accuracy", ALL_FIELDS, "mae", "loss")
 """The first of these that a report has gives its verdict."""
 
 PER_TOKEN = ("loss", "perplexity", "token_accuracy")
