@@ -13,6 +13,7 @@ from packageurl import PackageURL
 from support import audited, bundles
 from support.audited import FINAL, answer, command, flip_byte
 from support.bundles import DATA_COMMIT, MARK, MODEL_COMMIT, NOTICES
+from support.llama_cpp import require_llama_cpp
 from support.project import ProjectFolder
 from tiertune.audit.bundle.figures import data_summary
 from tiertune.files import sha256_file
@@ -20,6 +21,7 @@ from tiertune.jobs.evaluation import Evaluate
 from tiertune.jobs.export import Convert, Merge
 from tiertune.jobs.licences import is_non_commercial
 from tiertune.jobs.model_files import stated_licence
+from tiertune.jobs.quantized import GateQuantized
 from tiertune.jobs.training import Publish
 
 FIRST_RELEASE = Path(__file__).parents[1] / "fixtures/results-0.1.0.tar.xz"
@@ -317,6 +319,27 @@ def test_results_of_the_first_release_are_bundled_with_their_signatures(tmp_path
     assert not [
         text for text in (b"the liver", b"Stage: I") if text in bundles.every_byte(tmp_path / "out.zip")
     ]
+
+
+@pytest.mark.system
+def test_a_quantized_files_bundle_gives_its_own_gates_and_scores(own):
+    require_llama_cpp()
+    with own.config() as config:
+        config["evaluation"]["gates"][1]["at_most"] = 100
+        config["export"] = {"quantize": ["Q8_0"]}
+    own.build(GateQuantized, "tier1.Q8_0")
+    assert answer(own, "bundle", "results/tier1/model.Q8_0.gguf", "out.zip")["has_results"]
+    report, card = own.json("results/tier1/model.Q8_0.gguf.json"), document(own, "README.md")
+    for table in (report, report["tests"]["letters"]):
+        assert f"| loss | {table['trained']['loss']:.4g} | {table['quantized']['loss']:.4g} |" in card
+    loss = report["quantized"]["loss"]
+    assert (
+        document(own, "results.json")["quantized"]["gates"][0]["value"] == loss != report["trained"]["loss"]
+    )
+    assert "on this quantized file's own answers" in card and f'"{loss}"' in json.dumps(
+        document(own, "ml-bom.cdx.json")
+    )
+    assert MARK.encode() not in bundles.every_byte(own / "out.zip") and faults(own, *KEY) == []
 
 
 def test_the_summary_keeps_what_was_forgotten():
