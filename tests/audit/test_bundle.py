@@ -15,7 +15,6 @@ from support.audited import FINAL, answer, command, flip_byte
 from support.bundles import DATA_COMMIT, MARK, MODEL_COMMIT, NOTICES
 from support.llama_cpp import require_llama_cpp
 from support.project import ProjectFolder
-from tiertune.audit.bundle.figures import data_summary
 from tiertune.files import sha256_file
 from tiertune.jobs.evaluation import Evaluate
 from tiertune.jobs.export import Convert, Merge
@@ -216,7 +215,8 @@ def test_a_stale_report_stays_out_and_changed_gates_are_named(own):
 
     own.set_tier(learning_rate=0.02)
     own.build(Publish)
-    assert "results/tier1/eval is stale" in command(own, "bundle", FINAL, "out.zip")[1]
+    said = command(own, "bundle", FINAL, "out.zip")[1]
+    assert "results/tier1/eval is stale" in said and "results/tier1/eval/report.html`" in said
     assert not [name for name in bundles.read(own / "out.zip") if "results" in name or "evaluate" in name]
     assert "Decision" not in document(own, "README.md")
 
@@ -342,9 +342,19 @@ def test_a_quantized_files_bundle_gives_its_own_gates_and_scores(own):
     assert MARK.encode() not in bundles.every_byte(own / "out.zip") and faults(own, *KEY) == []
 
 
-def test_the_summary_keeps_what_was_forgotten():
-    forgotten = {"rows": 3, "receipts": ["r1"]}
-    assert data_summary({"forgotten": forgotten, "warnings": [], "sources": {}}, [])["forgotten"] == forgotten
+def test_the_cards_show_what_was_forgotten_and_not_whom(project):
+    project.set_tier(max_steps=1)
+    project.write_rows(bundles.rows(20))
+    project.build(Publish)
+    assert command(project, "forget", f"{MARK}'s case 17?", "--yes")[0] == 0
+    project.build(Publish)
+    assert command(project, "bundle", FINAL, "out.zip")[0] == 0 and faults(project) == []
+    forgotten = document(project, "data-summary.json")["forgotten"]
+    [receipt] = forgotten["receipts"]
+    assert forgotten["rows"] == 1 and list((project / "forgotten").glob(f"{receipt}*"))
+    for card in ("README.md", "training.md"):
+        assert f"kept out of this corpus: 1. Receipts: `{receipt}`" in document(project, card)
+    assert MARK.encode() not in bundles.every_byte(project / "out.zip")
 
 
 @pytest.mark.parametrize(

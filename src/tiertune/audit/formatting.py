@@ -27,6 +27,8 @@ def verification(report: Json) -> Iterator[str]:
 
 def bundle(report: Json) -> Iterator[str]:
     yield from report["warnings"]
+    if not report["has_results"]:
+        yield f"`snakemake --cores 1 results/{report['tier']}/eval/report.html` evaluates today's final/."
     signer = report["signed_by"]
     signed = f"signed by the key {signer[:16]}" if signer else "unsigned, since there is no `signing_key`"
     yield f"Wrote {report['path']} for {report['model']}: {len(report['files'])} files, {signed}."

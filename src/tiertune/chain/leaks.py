@@ -25,5 +25,6 @@ def refuse_secrets(statements: Mapping[str, Statement], published: Path) -> None
         way_out = f"Run {run}, which publishes it again without them"
     raise UserError(
         f"The records of {published} hold the password or query of a URL ({keys}), which may be a secret. "
-        f"{way_out}. That retrains nothing. Then `tiertune store --free` deletes the older records."
+        f"{way_out}. That retrains nothing. Build its report and exports again too, and then "
+        "`tiertune store --free` deletes the older records."
     )

@@ -55,6 +55,7 @@ def write_bundle(subject: Subject, config: Config | None, out: Path) -> Json:
         "model": shown(subject.model.folder),
         "files": list(contents),
         "signed_by": signer,
+        "tier": subject.model.tier_name,
         "has_results": subject.evaluation is not None,
         "warnings": [*caveats, *subject.terms.warnings()],
     }
