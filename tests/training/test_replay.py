@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+from os.path import getsize
 
 import pytest
 import torch
@@ -200,6 +201,30 @@ def test_the_disk_check_counts_the_points(tiny_llama, monkeypatch):
     assert needed[1] - needed[0] == 8 * 12 * shapes.num_parameters()
 
 
+def test_a_resumed_run_is_refused_without_room_for_its_points(tmp_path, tiny_llama, monkeypatch, capfd):
+    project = ProjectFolder.create(tmp_path, tiny_llama, replay_points=0)
+    with terminated_at(2):
+        project.build(Publish)
+    [checkpoint] = project.path.glob("results/store/train/*.work/checkpoints/step-2")
+    usage = shutil.disk_usage(tmp_path)._replace(free=3 * sum(map(getsize, checkpoint.glob("*.pt"))))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    project.set_tier(replay_points=3)
+    with pytest.raises(SystemExit):
+        project.build(Publish)
+    assert "the 4 replay points still to come" in capfd.readouterr().err
+    project.set_tier(replay_points=2)
+    assert len(list(project.build(Train).glob("replay/step-*"))) == 3
+
+
+def test_a_default_replay_compares_weights_however_rare_their_digests(tmp_path, tiny_llama, monkeypatch):
+    monkeypatch.setattr("tiertune.training.run.steps_between_digests", lambda *_: 1000)
+    project = ProjectFolder.create(tmp_path, tiny_llama, num_epochs=9, replay_points=2)
+    project.build(Publish)
+    report = replayed(project, "--from-step", "13")
+    assert report["ok"] and report["points"] == [0, 13, 26]
+    assert [one["step"] for one in report["comparisons"] if one["of"] == "weights"] == [23]
+
+
 def test_weights_are_hashed_more_rarely_the_more_of_them_are_trained():
     def interval(trained):
         return steps_between_digests(27 * 10**9, trained, 16_000, torch.device("cuda"))
@@ -325,3 +350,13 @@ def test_on_other_hardware_a_difference_is_measured_and_nothing_is_claimed(built
     assert report["comparisons"][-1]["of"] == "published" and 0 < report["comparisons"][-1]["distance"] < 1e-4
     text = "\n".join(replay_lines(report))
     assert "NO MATCH" in text and "relative distance" in text and "OK" not in text
+
+
+@pytest.mark.skipif(
+    not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="has no instructions to go without"
+)
+def test_a_cpu_of_the_same_name_with_other_instructions_is_other_hardware(built, monkeypatch):
+    monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")
+    done = built.tiertune("replay", FINAL, "--steps", "1", check=False)
+    assert done.returncode == 1 and "NO MATCH" in done.stdout and "relative distance" in done.stdout
+    assert "may explain it: the CPU's instructions went from AVX" in done.stdout

@@ -116,15 +116,21 @@ def _check_other_files(run: RecordedRun, outcome: Outcome) -> None:
 
 
 def _other_hardware(run: RecordedRun) -> list[str]:
+    from torch.backends.cpu import get_cpu_capability
+
     from tiertune.modeling.device import choose_runtime
 
     runtime = choose_runtime(run.tier)
     then = {run.metadata["hardware"].removesuffix(_CPU)}
     then |= set() if runtime.on_gpu else {one["hardware"]["cpu"] for one in run.train.stretches}
-    return [
+    changes = [
         f"the device went from {name} to {runtime.device_name}"
         for name in sorted(then - {runtime.device_name})
     ]
+    # Virtual machines give several generations of a CPU one name.
+    if (used := run.metadata.get("cpu_instructions")) not in (None, here := get_cpu_capability()):
+        changes.append(f"the CPU's instructions went from {used} to {here}")
+    return changes
 
 
 def _other_software(build: Statement) -> list[str]:

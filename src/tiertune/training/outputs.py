@@ -6,6 +6,7 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
+import torch
 from safetensors import SafetensorError
 
 from tiertune.files import Json, files_under, link_or_copy, write_json, write_jsonl
@@ -109,6 +110,7 @@ def _means(run: Run, shapes: Model) -> Json:
         "opening_check": asdict(run.opening_check),
         "strategies": run.history.strategies,
         "hardware": runtime.device_name if runtime.on_gpu else f"{runtime.device_name} (CPU)",
+        "cpu_instructions": None if runtime.on_gpu else torch.backends.cpu.get_cpu_capability(),
         "framework": ", ".join(f"{name} {version(name)}" for name in used),
         "settings": tier.model_dump(mode="json"),
     }

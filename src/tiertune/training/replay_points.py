@@ -8,8 +8,9 @@ from typing import Any
 from tiertune.config import Tier
 from tiertune.files import link_or_copy, write_jsonl
 from tiertune.training.checkpoint_layout import DIGESTS, FEW_STEPS, REPLAY
-from tiertune.training.checkpoints import Checkpoints
+from tiertune.training.checkpoints import Checkpoint, Checkpoints
 from tiertune.training.history import History
+from tiertune.training.preflight import disk, refuse
 from tiertune.training.ranks import Ranks
 from tiertune.training.sampler import Sampler
 
@@ -33,6 +34,23 @@ class ReplayPoints:
         if not self._tier.replay_points or not history.step:
             return False
         return history.step + self._lead in self._ends or history.step in self._spaced(history)
+
+    def ends_a_replay(self, history: History) -> bool:
+        """Where one of the default length stops, which must have weights to compare however rare they are."""
+        return history.step - FEW_STEPS in self._spaced(history)
+
+    def check_room(self, history: History, last: Checkpoint) -> None:
+        """For the points still to come. A resumed run may have begun without any, and has no other check."""
+        if not self._tier.replay_points:
+            return
+        saved = {0, *(point.step for point in self._saved.all())}
+        steps = {*self._spaced(history), self._ends[-1] - self._lead} - saved
+        count = sum(step >= history.step for step in steps)
+        size = sum(part.stat().st_size for part in last.folder.glob("*.pt") if "best" not in part.name)
+        purpose = f"the {count} replay points still to come (`replay_points: 0` keeps none)"
+        finding = disk(self._saved.folder.parent, count * size, purpose)
+        # All ranks must come to one answer.
+        refuse(self._saved.ranks.gather(finding)[:1])
 
     def save(self, history: History, parts: Mapping[str, Any]) -> None:
         best = history.best_step if self._tier.keep_best else None

@@ -72,6 +72,8 @@ class Run:
         if self.last:
             self.load_state(self.last, optimizer)
         self.points.resume(self.history)
+        if self.last:
+            self.points.check_room(self.history, self.last)
         if not self.history.digests and self.points.is_due(self.history):
             self.points.save(self.history, self.parts(optimizer))
         self._clock = time.perf_counter()
@@ -124,7 +126,7 @@ class Run:
                 track(row)
 
         if tier.replay_points:
-            history.digests.append(self._digests(step))
+            self._record_digests(step)
         # Before the checkpoint, since a run that resumes from there does not come here again.
         if not self.is_finished and self.points.is_due(history):
             self.points.save(history, self.parts(optimizer))
@@ -160,11 +162,11 @@ class Run:
     def _examples_of(self, step: int) -> list[Example]:
         return [self.examples[position] for position in self.sampler.positions(step)]
 
-    def _digests(self, step: int) -> Json:
+    def _record_digests(self, step: int) -> None:
         digests = {"step": step, "examples": examples_digest(self._examples_of(step))}
-        if step % self._weights_interval == 0:
+        self.history.digests.append(digests)
+        if step % self._weights_interval == 0 or self.points.ends_a_replay(self.history):
             digests["weights"] = state_digest(self.parameters, self.stepper.ranks)
-        return digests
 
     def _steps_between_digests(self) -> int:
         ranks, loss = self.stepper.ranks, self.stepper.loss
