@@ -191,6 +191,15 @@ def test_replay_points_change_no_key_and_can_be_given_up_part_way(built, tmp_pat
     assert replayed(project)["verdict"] == "no replay points"
 
 
+def test_forgetting_a_row_deletes_the_points_and_the_next_model_is_replayed(built):
+    row = (stored(built, "train") / "trained_ids.txt").read_text().split()[0]
+    assert len(list(built.path.rglob("replay/step-*/*.pt"))) == 6
+    assert command(built, "forget", row, "--yes")[0] == 0
+    assert not list(built.path.rglob("*.pt"))
+    built.build(Publish)
+    assert replayed(built, "--steps", "1")["ok"]
+
+
 def test_the_disk_check_counts_the_points(tiny_llama, monkeypatch):
     needed = []
     monkeypatch.setattr(preflight, "disk", lambda _, size, __: needed.append(size))

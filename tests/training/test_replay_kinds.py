@@ -45,7 +45,8 @@ def kind(model="llama", rows=None, *, always=False, **settings):
         kind(precision="bf16"),
         kind(fast_path=False),
         kind(batching="padded", threads=2, gradient_checkpointing=True),
-        kind(chat_template="plain", max_seq_length=20, overlong="cut"),
+        kind(chat_template="plain"),
+        kind(rows=TEXTS, max_seq_length=8, overlong="cut"),
         *(kind(optimizer=name, lora_r=64) for name in OPTIMIZERS if not name.startswith(("paged", "adamw"))),
     ],
 )
@@ -85,7 +86,7 @@ def test_a_run_under_unsloth_is_replayed(tmp_path, tiny_qwen_multimodal):
 
 @pytest.mark.full
 def test_a_trial_is_replayed(project):
-    project.tiertune("train", "--max_steps", "3")
+    project.tiertune("train", "--tier", "1", "--max_steps", "3")
     assert replayed(project, model="results/tier1/trial")["published_step"] == 3
 
 
