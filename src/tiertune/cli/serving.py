@@ -17,6 +17,7 @@ from tiertune.config import load_config
 from tiertune.errors import UserError
 from tiertune.files import Json
 from tiertune.offline import go_offline
+from tiertune.startup import hide_from_probes
 from tiertune.terminal import printable, printable_line
 from tiertune.workflow.image import Image, surrounding_digest
 
@@ -48,6 +49,8 @@ def predict(
     """Answer each row of a file alone. After a kill, the same command goes on."""
     project = Project(load_config(configfile))
     go_offline()
+    if "transformers" not in sys.modules:  # Once imported, it remembers what it found.
+        hide_from_probes({"scipy", "sklearn", "wandb"})
     from tiertune.serving import project as serving
     from tiertune.serving.reading import InputFile
 

@@ -7,13 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from bitsandbytes.nn import Linear4bit
-
 from tiertune.config import Tier
 from tiertune.examples import Encoding
 from tiertune.modeling.architecture import Model
 from tiertune.modeling.device import Runtime
 from tiertune.modeling.loading import load_base, load_tuned
+from tiertune.modeling.nf4 import is_expanded
 
 
 @dataclass
@@ -57,7 +56,5 @@ class ModelPair:
     def _merged(self) -> Model:
         """Merging spares two products a layer. It is done only in fp32, where it rounds nothing away."""
         model = self._as_saved
-        exact = self.runtime.precision == "fp32" and not any(
-            isinstance(m, Linear4bit) for m in model.modules()
-        )
+        exact = self.runtime.precision == "fp32" and is_expanded(model)
         return model.merge_and_unload().eval() if self.tier.has_adapter and exact else model
