@@ -39,8 +39,8 @@ def decide(report: Json) -> Decision:
     hidden = [failure for criterion in criteria for failure in criterion.hidden_failures(report)]
     but = f"but {_listed([one.gate['source'] for one in hidden], 'or')} alone would fail." if hidden else ""
     if failed:
-        others = "Another criterion is" if len(criteria) - len(failed) == 1 else "The other criteria are"
-        also = [f"{others} met, {but}"] if hidden else []
+        passed = "Another criterion is" if len(criteria) - len(failed) == 1 else "The other criteria are"
+        also = [f"{passed} met, {but}"] if hidden else []
         return Decision("bad", "Do not release.", failed[0], [*failed[1:], *also, *figures])
     if not criteria:
         return Decision("neutral", figures[0], _NO_CRITERIA, figures[1:])
