@@ -33,7 +33,7 @@ def init(
 
 @app.command()
 def train(
-    tier: TierOption,
+    tier: TierOption = "tier1",
     max_steps: Annotated[
         int | None,
         typer.Option("--max_steps", min=1, help="Cap the run. It goes to results/TIER/trial, not final."),
