@@ -12,6 +12,7 @@ from transformers import GenerationConfig
 from tiertune.errors import UserError
 from tiertune.examples import Encoding
 from tiertune.modeling.architecture import Model, unwrapped
+from tiertune.modeling.shared_start import shared_start
 
 log = logging.getLogger(__name__)
 
@@ -98,11 +99,13 @@ def _complete(
         input_ids[row, columns] = torch.tensor(prompt)
         attention_mask[row, columns] = 1
     chances = _Chances(model.generation_config.num_beams, encoding, 1 if has_encoder else width)
+    cache = shared_start(model, prompts)
     output = model.generate(
         input_ids=input_ids.to(model.device),
         attention_mask=attention_mask.to(model.device),
         logits_processor=[_refuse_unless_finite, chances],
         streamer=streamer,
+        **({"past_key_values": cache} if cache else {}),
     )
     return [chances.completion(row, new) for row, new in enumerate(output[:, chances.start :].tolist())]
 
