@@ -86,7 +86,7 @@ def _train_here(spec: TrainSpec) -> None:
 
 @contextmanager
 def as_a_rank() -> Iterator[bytes]:
-    """For a module that `run_ranks` starts. Yields its spec."""
+    """For a module that `run_ranks` starts. Yields its spec, and ends the process."""
     if sys.platform == "linux":
         # torchrun puts each rank in a session of its own, where a kill of the run would not reach it.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -96,6 +96,10 @@ def as_a_rank() -> Iterator[bytes]:
         logging.getLogger("tiertune").setLevel(logging.ERROR)
     with exit_on_user_error():
         yield Path(sys.argv[1]).read_bytes()
+    # FSDP keeps the group's threads alive, and one that wakes while Python shuts down aborts the process.
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
 
 
 if __name__ == "__main__":
