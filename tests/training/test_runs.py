@@ -155,7 +155,7 @@ def test_known_outputs_change_only_with_the_stage_versions(project):
     model = {"adapter_config.json", "adapter_model.safetensors"}
     tokenizer = {"chat_template.jinja", "tokenizer.json", "tokenizer_config.json"}
     records = {"README.md", "SHA256SUMS", "metrics.jsonl", "provenance", "training_metadata.json"}
-    assert (Publish.version, names) == (3, model | tokenizer | records)
+    assert (Publish.version, names) == (4, model | tokenizer | records)
 
 
 def test_the_record_holds_what_was_really_used(project, tiny_llama):
