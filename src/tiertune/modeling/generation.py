@@ -47,7 +47,7 @@ def generate(
     model = unwrapped(
         model
     )  # PEFT's layers sit inside the model that it wraps, so the adapter still applies.
-    budget = _CPU_BATCH_TOKENS if model.device.type == "cpu" else _GPU_BATCH_TOKENS
+    budget = batch_tokens(model.device)
     waiting = sorted(range(len(prompts)), key=lambda position: -len(prompts[position]))
     done: dict[int, Completion] = {}
     with torch.inference_mode(), _plain_search(model, encoding, max_new_tokens, num_beams):
@@ -66,6 +66,11 @@ def generate(
             waiting = waiting[len(batch) :]
             advance(len(batch))
     return [done[position] for position in range(len(prompts))]
+
+
+def batch_tokens(device: torch.device) -> int:
+    """The most that a batch holds, with its padding, its new tokens and all its beams."""
+    return _CPU_BATCH_TOKENS if device.type == "cpu" else _GPU_BATCH_TOKENS
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from tiertune.evaluation.answering import Answer, Answerer
 from tiertune.evaluation.model_pair import ModelPair
 from tiertune.files import Json
 from tiertune.modeling.device import choose_runtime
-from tiertune.modeling.generation import BATCH_SIZE, generate
+from tiertune.modeling.generation import BATCH_SIZE, batch_tokens, generate
 from tiertune.serving.published import Published
 from tiertune.serving.questions import Question
 from tiertune.tokens.base_model import last_position
@@ -47,8 +47,9 @@ class Predictor:
     def answers(self, prompts: Mapping[int, Prompt]) -> Iterator[dict[int, Json]]:
         """A batch at a time, by the prompts' own numbers. The longest go first, as they may not fit."""
         waiting = sorted(prompts, key=lambda row: -len(prompts[row].tokens))
-        for start in range(0, len(waiting), self._batch_size):
-            rows = waiting[start : start + self._batch_size]
+        while waiting:
+            size = self._rows_at_once(len(prompts[waiting[0]].tokens))
+            rows, waiting = waiting[:size], waiting[size:]
             answers = self._answer([prompts[row].tokens.tolist() for row in rows])
             yield {row: self._fields(answer, prompts[row]) for row, answer in zip(rows, answers, strict=True)}
 
@@ -60,6 +61,13 @@ class Predictor:
         found = self.published
         models = ModelPair(found.base_folder, found.folder, self._tier, self.runtime, found.encoding)
         return replace(self._unloaded, model=models.tuned(), batch_size=self._batch_size)
+
+    def _rows_at_once(self, longest: int) -> int:
+        """No more than `generate` takes in one batch, or it would spend a whole pass on the few left over."""
+        if self._unloaded.classifier:
+            return self._batch_size
+        widest = (longest + self.settings.max_new_tokens) * self.settings.num_beams
+        return max(1, min(self._batch_size, batch_tokens(self.runtime.device) // widest))
 
     def _prompt(self, question: Question) -> Prompt | str:
         if (content := question.content) is None:
