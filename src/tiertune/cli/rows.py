@@ -20,7 +20,7 @@ from tiertune.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption
 from tiertune.config import Config, load_config
 from tiertune.errors import UserError
 from tiertune.jobs.data import Curate
-from tiertune.jobs.forgotten import Marks, pending_files
+from tiertune.jobs.forgotten import Marks, pending_files, refuse_unfinished_forget
 
 app = typer.Typer()
 
@@ -37,8 +37,7 @@ def trace(
     """Say where a record came from, and list every model, export and report that descends from it."""
     query = Query(text_or_id)
     with _in_project(configfile) as (results, configfile), whole_records():
-        if pending_files():
-            raise UserError("`tiertune forget` was cut off. Run it again, with --yes, to finish it.")
+        refuse_unfinished_forget()
         try:
             raw = _raw_files(load_config(configfile))
         except UserError as error:

@@ -9,7 +9,7 @@ from tiertune.chain.project import RESULTS
 from tiertune.config.data import DOWNLOADS, Reading, Source
 from tiertune.errors import UserError
 from tiertune.files import Json
-from tiertune.jobs.forgotten import mark_files, pending_files
+from tiertune.jobs.forgotten import mark_files, refuse_unfinished_forget
 from tiertune.jobs.source_files import source_files
 from tiertune.urls import without_secrets
 
@@ -107,8 +107,7 @@ class Ingest(SourceJob):
         return source_files(path, f"{self.config_key}.eval_ids.path") if path else {}
 
     def inputs(self) -> Mapping[str, Path]:
-        if pending_files():
-            raise UserError("`tiertune forget` was cut off. Run it again, with --yes, to finish it.")
+        refuse_unfinished_forget()
         rows = {f"raw/{name}": path for name, path in self.files().items()}
         rows |= {f"forgotten/{name}": path for name, path in mark_files().items()}
         return rows | {f"raw/eval_ids/{name}": path for name, path in self.eval_id_files().items()}

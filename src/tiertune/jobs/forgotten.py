@@ -28,6 +28,11 @@ def pending_files() -> list[Path]:
     return sorted(FORGOTTEN.glob(f"[!.]*{PENDING}"))
 
 
+def refuse_unfinished_forget() -> None:
+    if pending_files():
+        raise UserError("`tiertune forget` was cut off. Run it again, with --yes, to finish it.")
+
+
 @dataclass(frozen=True)
 class Marks:
     """A mark is a salted digest of a key, such as a row's id or one of its cells."""
