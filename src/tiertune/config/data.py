@@ -7,11 +7,11 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
-from tiertune.config.section import Name, Section
+from tiertune.config.generation import Generation
+from tiertune.config.section import Name, Section, Text
 
 DOWNLOADS = Path("data/downloads")
 
-Text = Annotated[str, StringConstraints(pattern=r"\S")]
 Sha256 = Annotated[str, StringConstraints(pattern=r"^[0-9a-fA-F]{64}$", to_lower=True)]
 
 
@@ -110,6 +110,7 @@ class Source(Location, Reading):
     subset: Text | None = Field(None, description="Its subset. Null is the default one.")
     hub_split: Text = Field("train", description="Its split, by the Hub's name.")
     revision: Text | None = Field(None, description="Its branch, tag or commit. Null is `main`.")
+    generate: Generation | None = Field(None, description="Synthetic rows from a model, in place of files.")
     eval_ids: EvalIds | None = Field(None, description="Rows that go to eval whatever `split` says.")
     max_rows: int | None = Field(None, ge=1, description="Keep at most this many rows, drawn by the seed.")
     weight: float | None = Field(
@@ -127,8 +128,12 @@ class Source(Location, Reading):
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
-        if (self.hub is None) == (self.local_path is None):
-            raise ValueError("give one location: `path`, or `url` and `sha256`, or `hub`.")
+        if sum(place is not None for place in (self.local_path, self.hub, self.generate)) != 1:
+            raise ValueError("give one location: `path`, or `url` and `sha256`, or `hub`, or `generate`.")
+        if self.generate and (self.split == "test" or self.eval_ids):
+            raise ValueError("generated rows are never a test set. Remove `split: test` and `eval_ids`.")
+        if self.generate and self.generate.examples and self.split == "eval":
+            raise ValueError("rows that are made from training rows cannot be held out. Remove `split`.")
         if self.hub is None and (self.subset or self.revision or self.hub_split != "train"):
             raise ValueError("`subset`, `hub_split` and `revision` belong to a `hub` source.")
         if self.text and (self.prompt or self.response or self.reasoning or self.system):
@@ -169,7 +174,13 @@ class Data(Section):
     def local_paths(self) -> list[Path]:
         """Each file or folder that is read or downloaded to; for a glob, the folder that it starts in."""
         paths = (
-            place.local_path for source in self.sources_and_benchmarks.values() for place in source.locations
+            path
+            for source in self.sources_and_benchmarks.values()
+            for path in (
+                source.generate.local_paths()
+                if source.generate
+                else [place.local_path for place in source.locations]
+            )
         )
         return sorted({before_wildcards(path) if path else DOWNLOADS for path in paths})
 
@@ -180,6 +191,22 @@ class Data(Section):
         for name, source in self.sources.items():
             if source.prompt and not source.response:
                 raise ValueError(f"the source '{name}' has a `prompt`, and needs a `response` as well.")
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_generating_from_held_out_rows(self) -> Self:
+        for name, source in self.sources_and_benchmarks.items():
+            if source.generate and name in self.benchmarks:
+                raise ValueError(
+                    f"the benchmark '{name}' has `generate`. Generated rows are never a test set."
+                )
+            if source.generate and source.generate.examples:
+                shown = self.sources.get(named := source.generate.examples.source)
+                if shown is None or shown.generate or shown.split in ("eval", "test"):
+                    raise ValueError(
+                        f"the examples of '{name}' come from '{named}', which must be a source with training "
+                        "rows that is not itself generated."
+                    )
         return self
 
 

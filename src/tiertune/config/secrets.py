@@ -7,7 +7,7 @@ from tiertune.files import Json
 from tiertune.urls import plainly_holds_secret, scrubbed, without_secrets
 
 _ADDRESS = "url"
-_TEMPLATES = ("prompt", "response", "reasoning", "text", "system")
+_TEMPLATES = ("prompt", "response", "reasoning", "text", "system", "rubric")
 """Rows are made of these, so they are data and stay as typed."""
 
 

@@ -20,6 +20,7 @@ from tiertune.files import Json
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]*$")]
 """The name of a source or tier. It becomes part of file names."""
+Text = Annotated[str, StringConstraints(pattern=r"\S")]
 
 _PATHS_AS_TEXT = ("path", "model", "chat_template", "container")
 

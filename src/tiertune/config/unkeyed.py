@@ -17,6 +17,15 @@ UNKEYED: dict[str, Json] = {
         "remove_near_duplicates": True,
         "identifiers": "count",
     },
+    "Generation": {
+        "variables": {},
+        "exclude": [],
+        "reply_format": "auto",
+        "samples": 1,
+        "pairs": False,
+        "attempts": 10,
+        "send_rows_off_machine": False,
+    },
     "Tokens": {
         "objective": "sft",
         "task": "chat",
