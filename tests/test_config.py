@@ -1,5 +1,7 @@
 """The config is read as people save it, and a mistake in it is named."""
 
+import re
+
 import pytest
 
 from support.project import CHECKOUT
@@ -55,6 +57,31 @@ def test_a_mistake_is_named_in_one_paragraph(tmp_path, text, named):
     with pytest.raises(UserError) as caught:
         load_config(tmp_path / "config.yaml")
     assert named in str(caught.value) and "config.yaml" in str(caught.value) and "\n" not in str(caught.value)
+
+
+def test_all_unknown_keys_are_named_at_once(tmp_path):
+    (tmp_path / "config.yaml").write_text(
+        CONFIG.replace("path:", "eval_ids: {feild: id}, paht:")
+        + "    epochs: 1\n    resources: {cpu: 1}\n    sweep: {lora_rank: [1]}\n"
+        + "  child: {start_from: tier1, zzz: 1, yyy: 1}\n"
+        + "sede: 1\nevaluation: {gates: [{metric: loss, atmost: 1}]}"
+    )
+    with pytest.raises(UserError) as caught:
+        load_config(tmp_path / "config.yaml")
+    assert re.findall(
+        r"(?m)^  (?:(\S+): )?unknown key '(\w+)'.(?: Did you mean '(\w+)')?", str(caught.value)
+    ) == [
+        ("data.sources.notes.eval_ids", "feild", "field"),
+        ("data.sources.notes", "paht", "path"),
+        ("tiers.tier1", "epochs", "num_epochs"),
+        ("tiers.tier1.resources", "cpu", "cpus"),
+        ("tiers.tier1.sweep", "lora_rank", "lora_r"),
+        ("tiers.child", "zzz", ""),
+        ("tiers.child", "yyy", ""),
+        ("", "sede", "seed"),
+        ("evaluation.gates.0", "atmost", "at_most"),
+    ]
+    assert str(caught.value).count("The keys here are") == 1
 
 
 def test_spelling_out_a_default_changes_no_content_key():

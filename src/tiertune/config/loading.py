@@ -12,6 +12,8 @@ from pydantic_core import ErrorDetails
 from tiertune.config.root import Config
 from tiertune.config.secrets import is_address, split_secrets, with_addresses
 from tiertune.config.starts import resolve_starts
+from tiertune.config.sweeps import written_out
+from tiertune.config.unknown_keys import unknown_keys
 from tiertune.config.yaml_files import brief, read_yaml, shortened
 from tiertune.errors import UserError
 from tiertune.files import Json
@@ -45,21 +47,31 @@ def _with_secrets(path: Path, config: Config, secrets: Mapping[str, str]) -> Con
 
 
 def _checked(path: Path, given: Json) -> Config:
+    if unknown := unknown_keys(given):
+        raise UserError(f"{path}:" + ("\n  " if unknown[1:] else " ") + "\n  ".join(unknown))
+    tiers, origins = given.get("tiers"), dict[str, str]()
     try:
-        return Config.model_validate(_with_starts(given))
+        if not isinstance(tiers, dict) or not all(isinstance(tier, dict) for tier in tiers.values()):
+            return Config.model_validate(given)
+        tiers, origins = written_out(tiers)
+        return _with_tiers(given, tiers, origins)
     except ValidationError as error:
-        mistakes = [shortened(_describe(mistake)) for mistake in error.errors()[:_MISTAKES_SHOWN]]
-        more = error.error_count() - len(mistakes)
-        raise UserError(f"{path}: {' '.join(mistakes)}" + f" And {more} more." * bool(more)) from None
+        # The tiers of a sweep would each repeat one mistake.
+        errors = [one for one in error.errors() if origins.keys().isdisjoint(one["loc"][1:2])]
+        mistakes = [shortened(_describe(one)) for one in errors[:_MISTAKES_SHOWN] or error.errors()[:1]]
+        more = len(errors) - len(mistakes)
+        raise UserError(f"{path}: {' '.join(mistakes)}" + f" And {more} more." * (more > 0)) from None
     except ValueError as error:
         raise UserError(f"{path}: {shortened(str(error))}") from None
 
 
-def _with_starts(given: Json) -> Json:
-    tiers = given.get("tiers")
-    if not isinstance(tiers, dict) or not all(isinstance(tier, dict) for tier in tiers.values()):
-        return given
-    return given | {"tiers": resolve_starts(tiers)}
+def _with_tiers(given: Json, tiers: Mapping[str, Json], origins: Mapping[str, str]) -> Config:
+    """A swept tier stands for the combination that it has itself, which only its checked settings tell."""
+    config = Config.model_validate(given | {"tiers": resolve_starts(tiers)})
+    checked = config.tiers
+    if twins := {name for name, of in origins.items() if dict(checked[name]) == dict(checked[of])}:
+        return _with_tiers(given, {name: tier for name, tier in tiers.items() if name not in twins}, {})
+    return config
 
 
 def _merged(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> Json:

@@ -1,7 +1,6 @@
 """What every part of the config shares."""
 
 import reprlib
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +11,6 @@ from pydantic import (
     ValidationInfo,
     ValidatorFunctionWrapHandler,
     field_validator,
-    model_validator,
 )
 
 from tiertune.config.unkeyed import UNKEYED
@@ -27,19 +25,6 @@ _PATHS_AS_TEXT = ("path", "model", "chat_template", "container")
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, given: Any) -> Any:
-        if not isinstance(given, dict):
-            return given
-        for key in given:
-            if key not in cls.model_fields:
-                nearest = get_close_matches(str(key)[:100].lower(), cls.model_fields, n=1)
-                known = ", ".join(sorted(cls.model_fields))
-                hint = f"Did you mean '{nearest[0]}'?" if nearest else f"The keys here are: {known}."
-                raise ValueError(f"unknown key '{str(key)[:100]}'. {hint}")
-        return given
 
     @field_validator("*", mode="wrap")
     @classmethod

@@ -1,6 +1,6 @@
 """A tier: a base model and how it is trained. The classes group its flat keys by what they affect."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -142,6 +142,10 @@ class Tier(Training, Tokens):
         [], description="Trackers that also get the metrics."
     )
     resources: Resources = Field(default_factory=Resources)
+    # `load_config` writes it out as further tiers, so no loaded tier and no record has one.
+    sweep: dict[str, list[Any]] | None = Field(
+        None, exclude=True, description="Lists of values, by key. Each combination becomes one more tier."
+    )
 
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
