@@ -13,6 +13,7 @@ from tiertune.config import Tier
 from tiertune.jobs.training import Publish, Train
 from tiertune.modeling.architecture import skeleton
 from tiertune.modeling.device import Runtime
+from tiertune.training.diagnosis import duration
 from tiertune.training.memory import Footprint, MemoryPlan
 
 FETCHED = "results/store/receipts/fetch_model.tier1.json"
@@ -132,14 +133,28 @@ def test_the_estimate_for_the_production_models(
         assert MemoryPlan.choose(footprint(gigabytes), tier, gpu, 2048).checkpointing == checkpointing
 
 
+def test_doctor_gives_a_time_in_the_unit_that_suits_it():
+    said = list(map(duration, (3, 60, 100, 5000, 5400, 4e6)))
+    assert said == [
+        "under a minute",
+        "about a minute",
+        "2 minutes",
+        "83 minutes",
+        "1.5 hours",
+        "1,111.1 hours",
+    ]
+
+
 def test_doctor_counts_the_work_that_training_then_does(project):
     project.set_tier(max_steps=6)
-    shown = project.tiertune("doctor", "--tier", "1", "--tokens_per_second", "0.1").stdout
+    shown = project.tiertune(
+        "doctor", "--tier", "1", "--tokens_per_second", "0.1", "--hourly_price", "2"
+    ).stdout
     project.build(Publish)
     tokens = sum(row["tokens"] for row in project.jsonl(project.build(Train) / "timings.jsonl"))
     trained = project.json("results/tier1/final/training_metadata.json")["trained_tokens"]
     assert f"6 steps over {tokens:,} tokens, of which {trained} are trained on" in shown
-    assert f"{tokens / 360:.2f} hours" in shown
+    assert f"{tokens / 360:.1f} hours" in shown and f"Cost: {tokens / 180:.2f} at 2 an hour" in shown
 
     project.set_tier(optimizer="paged_adamw_8bit")
     done = project.tiertune("doctor", check=False)

@@ -28,8 +28,12 @@ OneTierOption = Annotated[
 RateOption = Annotated[
     float | None,
     typer.Option(
-        "--tokens_per_second", min=0.001, help="The rate to count hours at. By default it is estimated."
+        "--tokens_per_second", min=0.001, help="The rate to count time at. By default it is estimated."
     ),
+]
+PriceOption = Annotated[
+    float | None,
+    typer.Option("--hourly_price", min=0, help="What an hour of all of a tier's machines costs."),
 ]
 
 
@@ -37,6 +41,7 @@ RateOption = Annotated[
 def doctor(
     tier: OneTierOption = None,
     tokens_per_second: RateOption = None,
+    hourly_price: PriceOption = None,
     configfile: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
     """Check that this machine can train the config's tiers, and say how long that will take."""
@@ -50,7 +55,8 @@ def doctor(
 
     project = Project(config, image_digest=surrounding_digest() if config.strict else None)
     passed = [_show("This machine", _machine())]
-    passed += [_show(name, _tier(Train(project, name), tokens_per_second, configfile)) for name in names]
+    for name in names:
+        passed.append(_show(name, _tier(Train(project, name), tokens_per_second, hourly_price, configfile)))
     raise typer.Exit(0 if all(passed) else 1)
 
 
@@ -62,7 +68,9 @@ def _machine() -> Iterator[Finding]:
     yield from rocm.findings()
 
 
-def _tier(job: Train, tokens_per_second: float | None, configfile: Path) -> Iterator[Finding]:
+def _tier(
+    job: Train, tokens_per_second: float | None, hourly_price: float | None, configfile: Path
+) -> Iterator[Finding]:
     from tiertune.training.diagnosis import diagnose, model_is_here
 
     if (maker := job.base_model.maker) and Plan().reason(maker):
@@ -73,7 +81,7 @@ def _tier(job: Train, tokens_per_second: float | None, configfile: Path) -> Iter
         snakemake(
             [job.encode.receipt_path], configfile=configfile, options=["--quiet", "all"], to_stderr=True
         )
-    yield from diagnose(job, tokens_per_second)
+    yield from diagnose(job, tokens_per_second, hourly_price)
 
 
 def _show(title: str, findings: Iterator[Finding]) -> bool:

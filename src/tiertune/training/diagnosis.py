@@ -26,7 +26,9 @@ def model_is_here(job: Train) -> bool:
     return job.base_model.is_local or not Plan().reason(job.base_model) or _on_the_hub(job.tier).is_cached
 
 
-def diagnose(job: Train, tokens_per_second: float | None) -> Iterator[Finding]:
+def diagnose(
+    job: Train, tokens_per_second: float | None, hourly_price: float | None = None
+) -> Iterator[Finding]:
     """If the model is here, the tier's tokens must be built."""
     tier = job.tier
     if not model_is_here(job):
@@ -58,7 +60,18 @@ def diagnose(job: Train, tokens_per_second: float | None) -> Iterator[Finding]:
             / _flops_per_token(shapes, trained / tokens, tier.has_adapter)
         )
         basis = f"if training reaches half of the {flops / 1e9:,.0f} GFLOP/s just measured"
-    yield Finding(True, f"Time: {tokens / rate / 3600:,.2f} hours at {rate:,.0f} tokens/s, {basis}.")
+    seconds = tokens / rate
+    yield Finding(True, f"Time: {duration(seconds)} at {rate:,.{0 if rate >= 10 else 3}f} tokens/s, {basis}.")
+    if hourly_price is not None:
+        cost = hourly_price * seconds / 3600
+        amount = "under 0.01" if 0 < cost < 0.01 else f"{cost:,.2f}"
+        yield Finding(True, f"Cost: {amount} at {hourly_price:g} an hour, for the training steps alone.")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return "about a minute" if seconds >= 45 else "under a minute"
+    return f"{seconds / 60:.0f} minutes" if seconds < 90 * 60 else f"{seconds / 3600:,.1f} hours"
 
 
 def matrix_rate(runtime: Runtime) -> float:
