@@ -37,7 +37,9 @@ data:
       ignore_columns: [patient_id, task]
       group_by: note
       keywords: oncology
-    # OncoAgent's generated cases (history, reasoning, conclusion), if you have the file:
+    # Take the # off the next line for 97,000 synthetic cases. Qwen3.6-27B writes them in many GPU hours.
+    # synthetic_cases: {generate: recipes/oncoagent/cases.yaml, split: train}
+    # Or OncoAgent's own generated cases (history, reasoning, conclusion), if you have the file:
     # generated_cases:
     #   path: data/generated_cases.jsonl
   # Any row that holds one of PubMedQA's 500 official test questions is kept out of training.

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from tiertune.config.included import with_included_files
 from tiertune.config.root import Config
 from tiertune.config.secrets import is_address, split_secrets, with_addresses
 from tiertune.config.starts import resolve_starts
@@ -29,7 +30,7 @@ def load_config(path: Path, overrides: Mapping[str, Any] | None = None) -> Confi
         raise UserError(f"There is no {path} in {Path.cwd()}. `tiertune init DIR` makes a project folder.")
     if not isinstance(given := read_yaml(path), dict):
         raise UserError(f"{path} must hold the keys `data` and `tiers`.")
-    given, secrets = split_secrets(_merged(given, overrides or {}))
+    given, secrets = split_secrets(_merged(with_included_files(given), overrides or {}))
     for key in secrets:
         if not is_address(key):
             log.warning("%s: the password or key in its URL is left out, since records would hold it.", key)
