@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from tiertune.files import Json, read_jsonl
 
@@ -12,6 +12,10 @@ Split = Literal["train", "eval", "test"]
 Role = Literal["system", "user", "assistant", "tool"]
 Label = str | float | list[str]
 """A classifier's answer: one class, a number, or any number of classes."""
+
+IMAGES = "images"
+"""The folder beside a corpus's rows that holds their images."""
+IMAGE_MARK = "<image>"
 
 
 class Function(TypedDict):
@@ -36,6 +40,8 @@ class Message(TypedDict):
     name: NotRequired[str]
     weight: NotRequired[float]
     """Multiplies the loss on an assistant's turn. Left out when it is 1; at 0 the turn is only context."""
+    images: NotRequired[list[Any]]
+    """Only while a row is being read. In the corpus they are the record's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +55,8 @@ class Record:
     text: str | None = None
     rejected: Message | None = None
     """The worse last turn of a preference pair, where `messages` ends in the better one."""
+    images: list[str] | None = None
+    """Files in `IMAGES`, one for each `IMAGE_MARK` in the user's turns. Without them, a mark is only text."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -295,10 +295,10 @@ def test_an_answer_beside_its_question_is_learned(corpora, row):
     ],
     ids=str,
 )
-def test_a_row_about_an_image_is_refused_by_the_files_name(corpora, refused, row):
+def test_a_row_without_its_image_or_sound_is_refused_by_the_files_name(corpora, refused, row):
     message = refused(corpora.of, [row, qa("P", "B")], max_rejected_fraction=0.05)
     assert "cannot be trained on" in message
-    assert "it needs door." in message
+    assert "door." in message
 
 
 def test_an_image_is_not_dropped_by_templates_or_by_its_form_but_by_ignore_columns(corpora):

@@ -78,7 +78,7 @@ def test_each_faulty_conversation_has_its_reason(corpora):
         (chat("u Q", "a  "), "empty answer"),
         (chat("u Q", "a <think>cut off"), "empty answer"),
         ([{"role": "narrator", "content": "Q"}, PLAIN[1]], "malformed conversation"),
-        ([{"role": "user", "content": [{"type": "image_url"}]}, PLAIN[1]], "malformed conversation"),
+        ([{"role": "user", "content": [{"type": "image_url"}]}, PLAIN[1]], "missing image"),
         ([PLAIN[0], {"role": "assistant", "tool_calls": [{"name": "f", "arguments": "{"}]}], "invalid JSON"),
         (["Q", "A"], "malformed conversation"),
         (7, "malformed conversation"),

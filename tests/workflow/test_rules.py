@@ -48,6 +48,7 @@ def test_the_rules_outputs_are_what_the_jobs_publish(project, every_stage):
     summary = project.snakemake("--summary", *(str(job.receipt_path) for job in every_stage)).stdout
     outputs = {Path(name) for name in re.findall(r"^results/\S+", summary, re.MULTILINE)}
     published = {path for job in every_stage for path in (job.receipt_path, *job.published().values())}
+    published.remove(Path("results/data/images"))  # Most corpora have none.
     # A folder's rule may name the files in it instead.
     assert {path if path in published else path.parent for path in outputs} == published
 

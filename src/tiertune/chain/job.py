@@ -54,8 +54,15 @@ class Job:
         """Whether the job has read this input by the time that it could miss it, or else fails."""
         return False
 
+    def outdated(self, build: Path) -> str | None:
+        """What has changed among the files that only the running job could name, and has put in `found`."""
+        return None
+
     def published(self) -> Mapping[str, Path]:
-        """Where under `results/` the files of the build are copied, by their names in it."""
+        """Where under `results/` the files of the build are copied, by their names in it.
+
+        A name that ends in a slash is a folder, which a build may lack.
+        """
         return {}
 
     def unused_packages(self) -> set[str]:

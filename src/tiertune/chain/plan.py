@@ -57,7 +57,8 @@ class Plan:
             return "signing_key changed"
         outside = {Path(name): digest for name, digest in receipt.files.items()}
         build = wanted.folder
-        return damage(build, digests) or first_fault(outside, digests) or secrets_on_record(build)
+        fault = damage(build, digests) or first_fault(outside, digests)
+        return fault or job.outdated(build) or secrets_on_record(build)
 
 
 def _changes(old: Request, new: Request) -> Iterator[str]:

@@ -7,18 +7,27 @@ from tiertune.chain.job import WHOLE_BUILD, Job
 from tiertune.chain.seals import inherited_records, seal
 from tiertune.chain.signing import BUNDLE_SUFFIX, key_id, sign
 from tiertune.chain.store import SIGNATURES, STATEMENT, subjects
-from tiertune.files import atomic, files_under
+from tiertune.files import atomic, files_under, link_or_copy, remove
 
 
 def publish(job: Job, build: Path) -> list[Path]:
-    """Returns the files written. They are copies, so that editing one cannot harm the store."""
+    """Returns the files written. They are copies, so that editing one cannot harm the store.
+
+    A folder of images is too large to have twice, so its files are hard links.
+    """
     key, targets = _signing_key(job), job.published()
     statements = statements_behind(job, build) if targets else {}
     written: list[Path] = []
     for name, target in targets.items():
+        if name.endswith("/") and not (build / name).is_dir():
+            remove(target)
+            continue
         with atomic(target) as draft:
             if name == WHOLE_BUILD:
                 seal(build, statements, key, draft)
+            elif name.endswith("/"):
+                for inner, path in files_under(build / name).items():
+                    link_or_copy(path, draft / inner)
             else:
                 shutil.copyfile(build / name, draft)
         written += files_under(target).values() if target.is_dir() else [target]

@@ -66,6 +66,9 @@ class Reading(Section):
     reasoning: Text | None = Field(None, description="A template for the reasoning before the answer.")
     text: Text | None = Field(None, description="A template for plain text, in place of the three above.")
     system: Text | None = Field(None, description="A system prompt (a template) for chats that have none.")
+    image: Text | Annotated[list[Text], Field(min_length=1)] | None = Field(
+        None, description="A template for an image's path from the source's file, or a list of them."
+    )
     ignore_columns: list[Text] = Field(
         [], description="Columns that are left out on purpose: not recognised, and not warned of."
     )
@@ -78,6 +81,17 @@ class Reading(Section):
     )
     min_chars: int | None = Field(None, ge=1, description="Leave out rows with fewer characters.")
     max_chars: int | None = Field(None, ge=1, description="Leave out rows with more characters.")
+
+    @property
+    def image_templates(self) -> list[str]:
+        templates = [self.image] if isinstance(self.image, str) else self.image or []
+        return [template.replace("\\", "/") for template in templates]
+
+    @property
+    def image_folders(self) -> list[Path]:
+        """What each template spells out before its first field."""
+        starts = (template.partition("{")[0] for template in self.image_templates)
+        return [Path(start[: start.rfind("/") + 1]).expanduser() for start in starts]
 
     @field_validator("keywords", mode="before")
     @classmethod
@@ -140,6 +154,8 @@ class Source(Location, Reading):
             raise ValueError(
                 "`text` makes plain text. Remove `prompt`, `response`, `reasoning` and `system`."
             )
+        if self.text and self.image:
+            raise ValueError("an `image` belongs to a question. Replace `text` by `prompt` and `response`.")
         if self.prompt is None and (self.response or self.reasoning):
             raise ValueError("`response` and `reasoning` need a `prompt` as well.")
         if self.split == "test" and (self.eval_ids or self.weight):

@@ -1,4 +1,4 @@
-"""Views of a row's content, which is `{"messages", "tools"?, "rejected"?}` or `{"text"}`."""
+"""Views of a row's content, which is `{"messages", "tools"?, "rejected"?, "images"?}` or `{"text"}`."""
 
 import hashlib
 
@@ -7,9 +7,9 @@ import orjson
 from tiertune.data.limits import MAX_ROW_BYTES, ROW_LIMIT
 from tiertune.data.reasons import Reason, Rejected
 from tiertune.files import Json
-from tiertune.records import Message
+from tiertune.records import IMAGE_MARK, Message
 
-CONTENT_KEYS = ("messages", "tools", "rejected", "text")
+CONTENT_KEYS = ("messages", "tools", "rejected", "images", "text")
 
 
 def serialised(value: object) -> bytes:
@@ -34,7 +34,10 @@ def content_id(content: Json) -> str:
 
 def prompt_text(content: Json) -> str:
     """What makes twins: the user's turns, or all of a plain text."""
-    return str(content["text"]) if "text" in content else _said_by(content, "user")
+    if "text" in content:
+        return str(content["text"])
+    said = _said_by(content, "user")
+    return said.replace(IMAGE_MARK, " ").strip() if "images" in content else said
 
 
 def answer_text(content: Json) -> str:

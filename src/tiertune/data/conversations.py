@@ -63,6 +63,8 @@ def _joined(first: Message, second: Message) -> Message:
         joined["reasoning_content"] = reasoning
     if calls := first.get("tool_calls", []) + second.get("tool_calls", []):
         joined["tool_calls"] = calls
+    if images := first.get("images", []) + second.get("images", []):
+        joined["images"] = images
     if (weight := one_weight([turn.get("weight", 1.0) for turn in (first, second)])) != 1:
         joined["weight"] = weight
     return joined

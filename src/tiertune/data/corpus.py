@@ -18,7 +18,7 @@ from tiertune.data.shingles import Hashes, Indexes, Mask, mixed
 from tiertune.files import Json
 from tiertune.jobs.data import ROWS
 from tiertune.pools import Result
-from tiertune.records import Split
+from tiertune.records import IMAGES, Split
 
 AUTO, TRAIN, EVAL, TEST = range(4)
 SIDES: dict[Split, int] = {"train": TRAIN, "eval": EVAL, "test": TEST}
@@ -50,7 +50,7 @@ class Corpus:
         self.names = sorted(builds)
         self._paths = [(builds[name] / ROWS).absolute() for name in self.names]
         self._files = [stack.enter_context(path.open("rb")) for path in self._paths]
-        numbers, hashes = array("q"), array("Q")
+        numbers, hashes, shown = array("q"), array("Q"), array("Q")
         for source, file in enumerate(self._files):
             offset = 0
             for line in file:
@@ -59,6 +59,8 @@ class Corpus:
                 prompt, answer = ("", "") if "reason" in row else (prompt_text(row), answer_text(row))
                 side = SIDES.get(row.get("split"), AUTO)
                 numbers.extend((source, offset, len(line), reason, side, len(prompt), len(answer)))
+                for name in row.get("images", ()):
+                    shown.extend((len(hashes) // 3, image_key(name)))
                 digests = (int(row.get(key, "0"), 16) for key in ("id", "group"))
                 hashes.extend((*digests, xxhash.xxh3_64_intdigest(answer.encode())))
                 offset += len(line)
@@ -73,6 +75,12 @@ class Corpus:
         ) = np.array(numbers, np.int64).reshape(-1, 7).T.copy()
         self.ids, self.groups, self.answers = np.array(hashes, np.uint64).reshape(-1, 3).T.copy()
         """`groups` is 0 for a row without one."""
+        showing, self.images = np.array(shown, np.uint64).reshape(-1, 2).T.copy()
+        self.showing: Indexes = showing.astype(np.int64)
+        """Unlike the others, these two have an item for each image of each row: its key, and the row."""
+        self.image_sets: Hashes = np.zeros_like(self.ids)
+        """Equal for rows with the same images in any order, and 0 for a row without any."""
+        np.add.at(self.image_sets, self.showing, self.images)
         self.ties: Indexes = np.arange(len(self.ids))
         """Equal for rows that must share a side."""
         self.kept_instead: dict[int, int] = {}
@@ -90,6 +98,14 @@ class Corpus:
 
     def of_source(self, name: str) -> Mask:
         return np.asarray(self.sources == self.names.index(name))
+
+    def with_any(self, images: Hashes) -> Mask:
+        rows = np.zeros(len(self.ids), np.bool_)
+        rows[self.showing[np.isin(self.images, images)]] = True
+        return rows
+
+    def image_file(self, index: int, name: str) -> Path:
+        return self._paths[int(self.sources[index])].with_name(IMAGES) / name
 
     def source_of(self, index: int) -> str:
         return str(self.names[self.sources[index]])
@@ -109,6 +125,10 @@ class Corpus:
 
     def reject(self, rows: Indexes | Mask | int, reason: Reason) -> None:
         self.reasons[rows] = REASONS.index(reason)
+
+
+def image_key(name: str) -> int:
+    return int(name[:16], 16)
 
 
 def draw(keys: Hashes, seed: int, purpose: str) -> Hashes:

@@ -112,15 +112,16 @@ def _digests(corpus: Corpus, digest: Callable[[Json], int], rows: Indexes) -> Ha
 
 def _text_digest(row: Json) -> int:
     turns = [f"{turn['role']} {turn_text(turn)}" for turn in row.get("messages", ())] or [row["text"]]
-    unspaced = "\0".join(" ".join(part.split()) for part in (system_text(row), *turns))
+    unspaced = "\0".join(
+        " ".join(part.split()) for part in (system_text(row), *turns, *row.get("images", ()))
+    )
     return _digest(unicodedata.normalize("NFC", unspaced))
 
 
 def _facts_digest(row: Json) -> int:
     roles = (turn["role"] for turn in row.get("messages", ()))
-    return _digest(
-        "\0".join((*roles, *system_text(row).split(), facts(prompt_text(row)), facts(answer_text(row))))
-    )
+    said = facts(prompt_text(row)), facts(answer_text(row))
+    return _digest("\0".join((*roles, *system_text(row).split(), *said, *row.get("images", ()))))
 
 
 def _digest(text: str) -> int:

@@ -6,12 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from functools import partial
+from itertools import chain, filterfalse
 from pathlib import Path
 
 from tiertune.config.data import Source
 from tiertune.data.content import answer_text, content_id, prompt_text, serialised, system_text
 from tiertune.data.fields import as_text, look_up, plain_name
 from tiertune.data.identifiers import find_identifiers, redact, redact_within
+from tiertune.data.images.files import ImageFile, ImageFinder, ImageNames, is_encoded_image
 from tiertune.data.keywords import keyword_pattern
 from tiertune.data.limits import Unreadable
 from tiertune.data.notes import Notes
@@ -27,6 +29,8 @@ from tiertune.files import Json
 from tiertune.identity import folded, group_digest, values_in
 
 _BATCH_CHARS = 2**20
+_BYTES_PER_CHAR = 64
+"""What a row's own copy of an image counts for in a batch."""
 _COLUMNS_SHOWN = 40
 
 
@@ -42,6 +46,14 @@ class Row:
     content: Json | None = None
     cells: list[str] = field(default_factory=list)
     """Only on request, and never stored."""
+    images: Sequence[ImageFile] = ()
+
+    @property
+    def kept_images(self) -> Iterable[tuple[str, ImageFile]]:
+        """With their names in the corpus."""
+        if not self.content or "reason" in self.place:
+            return ()
+        return zip(self.content.get("images", ()), self.images, strict=True)
 
     def reject(self, reason: Reason) -> None:
         self.place.setdefault("reason", reason)
@@ -60,6 +72,7 @@ class SourceReader:
         label_lists: bool = False,
         subgroups: Sequence[str] = (),
         with_cells: bool = False,
+        name_image: Callable[[ImageFile], str] | None = None,
     ) -> None:
         self._source, self._config_key, self._notes, self._benchmark = source, config_key, notes, benchmark
         self._files, self._scratch, self._subgroups = files, scratch, subgroups
@@ -67,7 +80,7 @@ class SourceReader:
             source, notes, self._read_again, benchmark=benchmark, label_lists=label_lists, subgroups=subgroups
         )
         notes.subgroups.update(dict.fromkeys(subgroups, 0))
-        self._with_cells = with_cells
+        self._with_cells, self._name_image = with_cells, name_image or ImageNames()
         self._ids_met: set[str] = set()
 
     def batches(self, eval_ids: Collection[str]) -> Iterator[list[Row]]:
@@ -76,6 +89,7 @@ class SourceReader:
             for row in self._file_rows(name, path, eval_ids):
                 batch.append(row)
                 chars += len(row.text) + sum(map(len, row.cells)) + 100
+                chars += sum(len(image.data) for image in row.images) // _BYTES_PER_CHAR
                 if chars > _BATCH_CHARS:
                     yield batch
                     batch, chars = [], 0
@@ -111,6 +125,7 @@ class SourceReader:
 
     def _file_rows(self, name: str, path: Path, eval_ids: Collection[str]) -> Iterator[Row]:
         warn = partial(self._notes.warn_of_file, name)
+        finder = ImageFinder(path.parent, self._source.image_folders)
         columns: dict[str, None] = {}
         absent, recognised = self._shaper.fields, False
         for raw in self._raw_rows(path, warn, self._scratch):
@@ -122,15 +137,16 @@ class SourceReader:
                 if absent:
                     with suppress(Rejected):
                         absent = absent_fields(raw.fields, absent)
-            row = self._row(name, raw, eval_ids)
+            row = self._row(name, raw, eval_ids, finder)
             if self._with_cells:
-                row.cells = _cells(raw)
+                row.cells = _cells(raw, row.images)
             yield row
         if columns and (absent or not (recognised or self._source.prompt or self._source.text)):
             raise UserError(self._misfit(path, list(columns)[:_COLUMNS_SHOWN], absent))
 
-    def _row(self, name: str, raw: RawRow, eval_ids: Collection[str]) -> Row:
+    def _row(self, name: str, raw: RawRow, eval_ids: Collection[str], finder: ImageFinder) -> Row:
         place: Json = {"file": name, "line": raw.line}
+        images: list[ImageFile] = []
         if self._source.split == "test" and not self._benchmark:
             place["split"] = "test"
         try:
@@ -146,11 +162,15 @@ class SourceReader:
                 raise Rejected(Reason.NO_GROUP)
             if self._subgroups:
                 place["subgroups"] = self._subgroup_values(raw.fields)
+            if "images" in content:
+                images = list(map(finder.find, content["images"]))
+                content["images"] = list(map(self._name_image, images))
             place["id"] = content_id(content)
         except Rejected as rejected:
             place |= {"reason": rejected.reason} | ({"detail": rejected.detail} if rejected.detail else {})
-            return Row(place, "")
-        return Row(place, "\n".join(filter(None, (prompt_text(content), answer_text(content)))), content)
+            return Row(place, "", images=images)
+        text = "\n".join(filter(None, (prompt_text(content), answer_text(content))))
+        return Row(place, text, content, images=images)
 
     def _subgroup_values(self, fields: Json) -> dict[str, str]:
         """A cell that cannot be read has no value: a column for reports must not cost a training row."""
@@ -234,8 +254,11 @@ def _group(fields: Json, group_by: str) -> str | None:
     return group_digest(as_text(look_up(fields, field_path(group_by.strip("{}")))))
 
 
-def _cells(raw: RawRow) -> list[str]:
+def _cells(raw: RawRow, images: Sequence[ImageFile]) -> list[str]:
+    """An image that the row holds itself counts as its digest."""
     if isinstance(raw.fields, Rejected):
         return [folded(raw.text)] if raw.text else []
     values = values_in([value for name, value in raw.fields.items() if name != "_file"])
+    if held := [image.data_digest for image in images if image.data]:
+        values = chain(filterfalse(is_encoded_image, values), held)
     return list(filter(None, map(folded, values)))

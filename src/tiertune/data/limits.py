@@ -8,6 +8,7 @@ from tiertune.data.reasons import Reason, Rejected
 
 MAX_ROW_BYTES = 16 * 2**20
 MAX_NESTING = 64
+MAX_PIXELS = 64_000_000
 MAX_EXPANSION = 200
 ALWAYS_EXPANDED_BYTES = 512 * 2**20
 

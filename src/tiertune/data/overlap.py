@@ -1,36 +1,45 @@
 """Keeps test questions out of training."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from tiertune.data.boilerplate import form_size
 from tiertune.data.content import answer_text, prompt_text
-from tiertune.data.corpus import EVAL, Corpus
+from tiertune.data.corpus import EVAL, Corpus, image_key
 from tiertune.data.reasons import Reason
 from tiertune.data.shingles import WORDS, Hashes, Indexes, Mask, shingle_batches
 from tiertune.data.twins import Twins
-from tiertune.files import read_jsonl
+from tiertune.files import Json, read_jsonl
 from tiertune.jobs.data import ROWS
 
 
 def remove_overlap(corpus: Corpus, twins: Twins, side: int, reason: Reason) -> None:
-    """Rows in a group or a chain of twins with one that the config puts on this side."""
+    """Rows that share a group, an image or a chain of twins with one that the config puts on this side."""
     held_out = corpus.kept & (corpus.sides == side)
     in_group = (corpus.groups != 0) & np.isin(corpus.groups, corpus.groups[held_out])
-    tied = in_group | np.isin(twins.chains, twins.chains[held_out])
+    with_image = corpus.with_any(corpus.images[held_out[corpus.showing]])
+    tied = in_group | with_image | np.isin(twins.chains, twins.chains[held_out])
     corpus.reject(corpus.kept & ~held_out & tied, reason)
 
 
 def remove_benchmark_overlap(corpus: Corpus, twins: Twins, build: Path) -> int:
-    """Rows that hold a benchmark's prompt anywhere, in whatever wrapping. Returns how many they are."""
-    items = (row for row in read_jsonl(build / ROWS) if row.get("split") == "eval" and "reason" not in row)
-    prompts = _Prompts(map(prompt_text, items), twins.threshold)
+    """Rows that hold a benchmark's prompt anywhere, in whatever wrapping. Returns how many they are.
+
+    A question about an image is found by that image.
+    """
+
+    def items() -> Iterator[Json]:
+        return (row for row in read_jsonl(build / ROWS) if row.get("split") == "eval" and "reason" not in row)
+
+    prompts = _Prompts((prompt_text(item) for item in items() if "images" not in item), twins.threshold)
+    images = np.array([image_key(name) for item in items() for name in item.get("images", ())], np.uint64)
     rows = np.flatnonzero(corpus.kept & (corpus.sides != EVAL))
     texts = (f"{prompt_text(row)}\n{answer_text(row)}" for row in corpus.rows(rows))
     # A prompt under five words has no 5-gram to be found by, and is matched whole.
-    rows = rows[prompts.found_in(texts) | np.isin(twins.prompts.keys[rows], prompts.keys)]
+    is_whole = np.isin(twins.prompts.keys[rows], prompts.keys)
+    rows = rows[prompts.found_in(texts) | is_whole | corpus.with_any(images)[rows]]
     corpus.reject(rows, Reason.OVERLAPS_BENCHMARK)
     return len(rows)
 

@@ -15,6 +15,9 @@ class Reason(StrEnum):
     UNKNOWN_SHAPE = "unrecognised shape"
     MALFORMED_CHAT = "malformed conversation"
     MEDIA = "image, audio or video"
+    MISSING_IMAGE = "missing image"
+    UNREADABLE_IMAGE = "unreadable image"
+    LARGE_IMAGE = "over the pixel limit"
     LABEL_LIST = "list of labels"
     PARTLY_TRAINED = "partly flagged answer"
     NO_GROUP = "empty group_by field"
@@ -43,7 +46,7 @@ class Reason(StrEnum):
 REASONS = tuple(Reason)
 FAULTS = frozenset(REASONS[: REASONS.index(Reason.REPEATED_HEADER)])
 """Malformed, unsupported or answerless rows, which count towards `max_rejected_fraction`."""
-UNSUPPORTED = frozenset((Reason.MEDIA, Reason.LABEL_LIST, Reason.PARTLY_TRAINED))
+UNSUPPORTED = frozenset(REASONS[REASONS.index(Reason.MEDIA) : REASONS.index(Reason.NO_GROUP)])
 ASKED_FOR = frozenset(
     (
         *(Reason.FORGOTTEN, Reason.NO_KEYWORD, Reason.TOO_SHORT, Reason.TOO_LONG, Reason.IDENTIFIER),

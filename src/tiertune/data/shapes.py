@@ -9,6 +9,7 @@ from tiertune.config.data import Source
 from tiertune.data.choices import Answers, option_fields
 from tiertune.data.conversations import conversation
 from tiertune.data.fields import MISSING, is_blank, look_up, plain_name
+from tiertune.data.images.placing import ImagePlacer
 from tiertune.data.label_lists import label_set
 from tiertune.data.media import KINDS, refuse_media_fields
 from tiertune.data.notes import MAX_UNUSED, Notes
@@ -51,7 +52,9 @@ class Shaper:
         )
         self._is_ignored = lru_cache(MAX_UNUSED)(partial(is_listed, plain_paths=self._ignored))
         grouping = [field_path(source.group_by.strip("{}"))] if source.group_by else []
-        self.fields = [field for template in self._templates.values() for field in template.fields] + grouping
+        self._images = ImagePlacer(source, self._is_ignored, notes.changes)
+        templates = [*self._templates.values(), *self._images.templates]
+        self.fields = [field for template in templates for field in template.fields] + grouping
         """What the config takes from each row."""
         self._bookkeeping = [*grouping, *([field_path(source.eval_ids.field)] if source.eval_ids else [])]
 
@@ -72,15 +75,18 @@ class Shaper:
         return is_recognised(names - self._ignored, benchmark=self._benchmark)
 
     def content(self, given: Json) -> Json:
+        """Its `images` are still as the row names them."""
         row = Fields(given, hidden=self._ignored)
         content = self._templated(given, row) if self._is_templated else self._recogniser.content(row)
         if "system" in self._templates and "messages" in content:
             self._add_system_prompt(content["messages"], given, row)
-        if not self._benchmark:
-            row.take_paths(self._bookkeeping)
-            row.take_paths(given.keys() & _ADDED)
-            if unused := row.unused():
-                self._account_for(unused, row, content)
+        row.take_paths(self._bookkeeping)
+        row.take_paths(given.keys() & _ADDED)
+        row.take_paths(self._images.fields)
+        unused = {} if self._benchmark else row.unused()
+        self._images.place(content, given, unused)
+        if unused:
+            self._account_for(unused, row, content)
         return content
 
     def _add_system_prompt(self, messages: list[Json], given: Json, row: Fields) -> None:

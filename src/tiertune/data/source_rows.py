@@ -1,12 +1,13 @@
 """A source's rows with all that its config asks for done to them: for `ingest`, and for `trace` to search."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tiertune.data.eval_ids import read_eval_ids
+from tiertune.data.images.files import ImageFile
 from tiertune.data.ingestion import Row, SourceReader, filter_rows, screen_identifiers
 from tiertune.data.notes import Notes
 from tiertune.data.reasons import Reason
@@ -16,19 +17,34 @@ from tiertune.jobs.forgotten import Marks
 from tiertune.pools import on_pool
 
 
-def ingested_rows(job: Ingest, scratch: Path, notes: Notes) -> Iterator[list[Row]]:
+def ingested_rows(
+    job: Ingest, scratch: Path, notes: Notes, name_image: Callable[[ImageFile], str] | None = None
+) -> Iterator[list[Row]]:
     marks = Marks.read()
-    for rows in _screened(job, scratch, notes, with_cells=bool(marks)):
+    for rows in _screened(job, scratch, notes, name_image, with_cells=bool(marks)):
         yield [_unless_forgotten(job, row, marks) for row in rows] if marks else rows
+
+
+def named_images(job: Ingest, scratch: Path) -> set[Path]:
+    """The image files that the rows name, without opening any."""
+    batches = ingested_rows(job, scratch, Notes(), lambda _: "")
+    return {image.path for rows in batches for row in rows for image in row.images if image.path}
 
 
 def raw_records(job: Ingest) -> Iterator[RawRecord]:
     with TemporaryDirectory(prefix="tiertune-") as scratch:
-        for rows in _screened(job, Path(scratch), Notes(), with_cells=True):
+        for rows in _screened(job, Path(scratch), Notes(), None, with_cells=True):
             yield from (_record(job, row, folded(text_of([row.content]))) for row in rows)
 
 
-def _screened(job: Ingest, scratch: Path, notes: Notes, *, with_cells: bool) -> Iterator[list[Row]]:
+def _screened(
+    job: Ingest,
+    scratch: Path,
+    notes: Notes,
+    name_image: Callable[[ImageFile], str] | None,
+    *,
+    with_cells: bool,
+) -> Iterator[list[Row]]:
     eval_ids = read_eval_ids(job.eval_id_files().values(), partial(notes.warn_of_file, "eval_ids"))
     reader = SourceReader(
         job.source,
@@ -40,6 +56,7 @@ def _screened(job: Ingest, scratch: Path, notes: Notes, *, with_cells: bool) -> 
         label_lists=job.has_label_lists,
         subgroups=job.subgroups,
         with_cells=with_cells,
+        name_image=name_image,
     )
 
     def screened(rows: list[Row]) -> list[Row]:

@@ -17,13 +17,14 @@ _SMALL_CHAIN = 10
 
 
 def split(corpus: Corpus, twins: Twins, eval_fraction: float, seed: int) -> list[str]:
-    """Each set of tied rows draws a side by a group or its shortest prompt. Returns warnings."""
+    """Each set of tied rows draws a side by a group, an image or its shortest prompt. Returns warnings."""
     tie(corpus, twins)
     rows = np.flatnonzero(corpus.kept & (corpus.sides == AUTO))
-    has_group = corpus.groups[rows] != 0
-    keys = np.where(has_group, corpus.groups[rows], twins.prompts.keys[rows])
-    # A group leads before any prompt, and a short prompt before a twin that adds words to it.
-    order = np.lexsort((draw(keys, seed, "leader"), np.where(has_group, 0, corpus.prompt_chars[rows])))
+    leading = [corpus.groups[rows], corpus.image_sets[rows]]
+    present = [each != 0 for each in leading]
+    keys = np.select(present, leading, twins.prompts.keys[rows])
+    # A group leads before an image, that before any prompt, and a prompt before a twin that adds words to it.
+    order = np.lexsort((draw(keys, seed, "leader"), np.select(present, [-2, -1], corpus.prompt_chars[rows])))
     rows, keys = rows[order], keys[order]
     ties, leaders, which, sizes = np.unique(
         corpus.ties[rows], return_index=True, return_inverse=True, return_counts=True
@@ -33,8 +34,9 @@ def split(corpus: Corpus, twins: Twins, eval_fraction: float, seed: int) -> list
     too_large = sizes > max(eval_fraction * len(rows), min(_SMALL_CHAIN, len(rows) / 2), 1)
     pinned = np.isin(ties, corpus.ties[corpus.kept & (corpus.sides == TRAIN)])
     corpus.sides[rows] = np.where((drawn & ~too_large & ~pinned)[which], EVAL, TRAIN)
+    links = "Twins, groups or images" if len(corpus.images) else "Twins or groups"
     warnings = [
-        f"Twins or groups chain {size} rows together. That is too many for the eval share, so they all train."
+        f"{links} chain {size} rows together. That is too many for the eval share, so they all train."
         for size in (sorted(sizes[too_large], reverse=True) if eval_fraction else ())
     ]
     ungrouped = corpus.kept & twins.in_form & (corpus.groups == 0)
@@ -54,6 +56,8 @@ def tie(corpus: Corpus, twins: Twins) -> None:
     ties = Ties(len(corpus.ids))
     ties.tie_equal(rows, twins.chains[rows])
     ties.tie_equal(grouped, corpus.groups[grouped])
+    shown = corpus.kept[corpus.showing]
+    ties.tie_equal(corpus.showing[shown], corpus.images[shown])
     corpus.ties[corpus.kept] = ties.labels()[corpus.kept]
 
 

@@ -1,16 +1,18 @@
 """A turn in any trainer's dialect to the one form that chat templates take."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 from tiertune.data.fields import as_text, is_blank, is_empty, listed, plain_name, structure
+from tiertune.data.identifiers import redact
 from tiertune.data.loss_flags import loss_weight, one_weight, span_weights
-from tiertune.data.media import KINDS, needs_media, refuse_inline_media
+from tiertune.data.media import IMAGE_FIELDS, KINDS, Shown, inline_images, names_media, needs_media
 from tiertune.data.reasons import Reason, Rejected
 from tiertune.data.usage import Fields
-from tiertune.records import Message, Role, ToolCall
+from tiertune.records import IMAGE_MARK, Message, Role, ToolCall
 
 _CALLERS = ("functioncall", "toolcall")
 _ROLES: dict[str, Role] = {
@@ -21,6 +23,8 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys(("functionresponse", "toolresponse", "toolresult"), "tool"),
 }
 _REASONING = ("reasoningcontent", "reasoning", "thinking")
+_IMAGE_IN_A_PART = ("imageurl", "image", "url", "path", "source", "base64", "data", "value", "fileid")
+_USERS_ONLY = "only the user's turns can show an image"
 _THINK = re.compile(r"\s*<think>(.*?)(?:</think>\s*(.*)|\Z)", re.DOTALL)
 _OPENS_TURNS = re.compile(r"""\s*(?:\[\s*)?\{\s*["'](?:role|from|content|value)["']""")
 _NAMES_ROLE = re.compile(r"""["'](?:role|from)["']: ?["'](?:user|human|assistant|gpt)["']""")
@@ -33,6 +37,7 @@ class _Parts:
     calls: list[ToolCall] = field(default_factory=list)
     results: list[Message] = field(default_factory=list)
     weights: list[float] = field(default_factory=list)
+    images: list[Shown] = field(default_factory=list)
 
 
 def as_turns(value: Any) -> list[Any] | None:
@@ -54,9 +59,14 @@ def read_turns(turns: Any, row: Fields, name: str) -> list[Message]:
     return [message for turn in turns for message in _messages(row.inner(name, turn))]
 
 
-def user_turn(text: str) -> Message:
-    refuse_inline_media(text)
-    return {"role": "user", "content": text}
+def user_turn(text: str, images: Sequence[Shown] = ()) -> Message:
+    text, inline = inline_images(text)
+    if inline and images:
+        raise Rejected(Reason.MALFORMED_CHAT, "a turn has both <img> tags and other images")
+    message: Message = {"role": "user", "content": text}
+    if inline or images:
+        message["images"] = [*inline, *images]
+    return message
 
 
 def answer_turn(text: str, *thoughts: str) -> Message:
@@ -97,7 +107,9 @@ def _messages(turn: Fields) -> Iterator[Message]:
         parts.calls += _tool_calls(turn, "content", "value", "text")
     else:
         _add_parts(parts, parts.texts, turn, ("content", "value", "text"), weight)
-    text = "\n".join(parts.texts)
+    text = _with_marks(parts.texts) if parts.images else "\n".join(parts.texts)
+    if parts.images and role != "user":
+        raise needs_media(parts.images[0].value, _USERS_ONLY)
     if role == "assistant":
         yield _answer(turn, text, parts, weight)
     elif parts.calls or parts.thoughts:
@@ -108,7 +120,23 @@ def _messages(turn: Fields) -> Iterator[Message]:
     if role == "tool":
         yield _tool_result(turn, text, "toolcallid")
     else:
-        yield user_turn(text) if role == "user" else {"role": role, "content": text}
+        images = parts.images or _images_beside(turn, text)
+        yield user_turn(text, images) if role == "user" else {"role": role, "content": text}
+
+
+def _with_marks(texts: list[str]) -> str:
+    """An image stands directly beside its text. Converted LLaVA data has both the part and the mark."""
+    written = [text for text in texts if text != IMAGE_MARK]
+    if any(IMAGE_MARK in text for text in written):
+        return "\n".join(written)
+    return "".join(("" if is_mark else "\n").join(run) for is_mark, run in groupby(texts, IMAGE_MARK.__eq__))
+
+
+def _images_beside(turn: Fields, text: str) -> list[Shown]:
+    """They are not taken, since the source may list their field under `ignore_columns`."""
+    if (name := turn.first(IMAGE_FIELDS)) and names_media("image", turn.peek(name), text):
+        return [Shown(turn.peek(name), turn.path_of(name))]
+    return []
 
 
 def _answer(turn: Fields, text: str, parts: _Parts, weight: float) -> Message:
@@ -168,11 +196,22 @@ def _add_parts(
         elif kind == "tool_result":
             result = _Parts()
             _add_parts(result, result.texts, part, ("content", "value"), weight)
+            if result.images:
+                raise needs_media(result.images[0].value, _USERS_ONLY)
             parts.results.append(_tool_result(part, "\n".join(result.texts), "tooluseid"))
+        elif kind in ("image", "image_url", "input_image"):
+            texts.append(IMAGE_MARK)
+            parts.images.append(_image_part(part))
         elif KINDS.search(kind) and (kind.isalpha() or not is_empty(part.unused())):
-            raise needs_media(given)
+            raise needs_media(given, f"tiertune does not read parts of the type {redact(kind):.40}")
         else:
             raise Rejected(Reason.MALFORMED_CHAT, "a content part is not text, reasoning or a tool's")
+
+
+def _image_part(part: Fields) -> Shown:
+    """One that holds nothing stands for an image of the row's own field: the next, or that at its `index`."""
+    name, index = part.first(_IMAGE_IN_A_PART), part.take("index")
+    return Shown(part.take(name)) if name else Shown(None, index=index if type(index) is int else None)
 
 
 def _tool_result(result: Fields, text: str, id_name: str) -> Message:

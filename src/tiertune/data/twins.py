@@ -1,4 +1,7 @@
-"""Twins: rows with equal or nearly equal user prompts, once a form that many share is set aside."""
+"""Twins: rows with equal or nearly equal user prompts, once a form that many share is set aside.
+
+One question about different images makes no twins.
+"""
 
 from typing import IO
 
@@ -25,7 +28,7 @@ class Twins:
         self.threshold, self._corpus, self._spill = threshold, corpus, spill
         count, kept = len(corpus.ids), np.flatnonzero(corpus.kept)
         self.prompts = Sketches(corpus.batches(_prompt, np.arange(count)), count, threshold, spill)
-        chains = self.prompts.chains(one_word_margin=_ONE_WORD_MARGIN)
+        chains = self.prompts.chains(corpus.image_sets, one_word_margin=_ONE_WORD_MARGIN)
         self.chains = np.where(corpus.kept, chains, count + np.arange(count))
         self.in_form = np.zeros(count, np.bool_)
         """The rows whose chains are those of their own words alone."""

@@ -52,8 +52,11 @@ class Fields:
 
     def inner(self, name: str, given: Json) -> "Fields":
         """An object that was found in the field `name`."""
-        self._inner.append(Fields(given, _joined(self._path, self.keys.get(name, name))))
+        self._inner.append(Fields(given, self.path_of(name)))
         return self._inner[-1]
+
+    def path_of(self, name: str) -> str:
+        return _joined(self._path, self.keys.get(name, name))
 
     def unused(self) -> Json:
         """What holds something and was not taken, by paths such as `messages.name`."""

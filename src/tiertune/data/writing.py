@@ -10,8 +10,8 @@ import orjson
 from tiertune.data.content import CONTENT_KEYS, answer_text, prompt_text, system_text
 from tiertune.data.corpus import SIDES, Corpus
 from tiertune.data.reasons import REASONS
-from tiertune.files import Json
-from tiertune.records import Origin
+from tiertune.files import Json, link_or_copy
+from tiertune.records import IMAGES, Origin
 
 
 def write_kept(corpus: Corpus, folder: Path) -> None:
@@ -27,6 +27,9 @@ def write_kept(corpus: Corpus, folder: Path) -> None:
             row, source, split = corpus.row(index), corpus.source_of(index), splits[corpus.sides[index]]
             content = {key: row[key] for key in CONTENT_KEYS if key in row}
             _write(files[split], {"id": row["id"], "source": source} | content)
+            for name in row.get("images", ()):
+                if not (folder / IMAGES / name).exists():
+                    link_or_copy(corpus.image_file(index, name), folder / IMAGES / name)
             origin = Origin(row["id"], split, source, row["file"], row["line"], f"{group:016x}")
             _write(files["origins"], origin)
             if split != "train" and "subgroups" in row:
@@ -45,6 +48,7 @@ def write_rejected(corpus: Corpus, folder: Path) -> None:
                 extras["duplicate_of"] = f"{corpus.ids[corpus.kept_instead[index]]:016x}"
             _write(rejected, place | extras)
             parts = [prompt_text(row), answer_text(row), system_text(row)] if "id" in row else []
+            parts += row.get("images", ())
             _write(texts, place | {"id": row.get("id"), "text": "\n".join(parts).strip()})
 
 

@@ -10,7 +10,9 @@ from tiertune.config.data import DOWNLOADS, Reading, Source
 from tiertune.errors import UserError
 from tiertune.files import Json
 from tiertune.jobs.forgotten import mark_files, refuse_unfinished_forget
+from tiertune.jobs.image_files import changed_image, recorded_images
 from tiertune.jobs.source_files import source_files
+from tiertune.records import IMAGES
 from tiertune.urls import without_secrets
 
 ROWS = "rows.jsonl"
@@ -102,6 +104,9 @@ class Ingest(SourceJob):
             return source_files(path, f"{self.config_key}.path")
         return FetchData(self.project, self.name).hub_files()
 
+    def outdated(self, build: Path) -> str | None:
+        return changed_image(recorded_images(build), self.project.digests)
+
     def eval_id_files(self) -> dict[str, Path]:
         path = self.source.eval_ids.local_path if self.source.eval_ids else None
         return source_files(path, f"{self.config_key}.eval_ids.path") if path else {}
@@ -134,8 +139,10 @@ class Curate(Job):
         return own | {"seed": self.project.config.seed, "sources": sources}
 
     def inputs(self) -> Mapping[str, Path]:
-        return {f"{job.name}/{role}": path for job in self.needs() for role, path in job.outputs().items()}
+        """The rows name their images by content."""
+        outputs = {job.name: job.outputs(NOTES, ROWS) for job in self.needs()}
+        return {f"{name}/{role}": path for name, files in outputs.items() for role, path in files.items()}
 
     def published(self) -> Mapping[str, Path]:
         names = ("train.jsonl", "eval.jsonl", "test.jsonl", "rejected.jsonl", "summary.json", "report.html")
-        return {name: RESULTS / "data" / name for name in names}
+        return {name: RESULTS / "data" / name for name in (*names, f"{IMAGES}/")}

@@ -14,6 +14,8 @@ from tiertune.jobs.forgotten import FORGOTTEN
 
 _ABOUT_THE_DATA = ("license", "licence", "sha256sums", "thumbs", "desktop")
 _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".arrow", ".xlsx")
+_PICTURES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff")
+"""Rows name these."""
 _OURS_AT_THE_ROOT = (LOCK_FILE, Path("Snakefile"), Path("gpu-check.md"), Path("recipes/starter"))
 _CONFIGS_AND_IMAGES = (".yaml", ".yml", ".sif")
 
@@ -51,6 +53,8 @@ class _Search:
             return False
         stem, suffix = path.stem.lower(), path.suffix.lower()
         is_note = stem == "readme" or (stem in _ABOUT_THE_DATA and suffix not in _TABLES)
+        if suffix in _PICTURES and not path.is_dir():
+            return False
         if (is_note or (self._from_root and suffix in _CONFIGS_AND_IMAGES)) and not path.is_dir():
             return False
         return not any(map(Path(os.path.realpath(path)).is_relative_to, self._ours))

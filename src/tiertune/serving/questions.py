@@ -14,7 +14,7 @@ from tiertune.data.ingestion import Row, screen_identifiers
 from tiertune.data.notes import Notes
 from tiertune.data.preferences import ANSWERS, CHOSEN, REJECTED
 from tiertune.data.readers.raw import RawRow
-from tiertune.data.reasons import Rejected
+from tiertune.data.reasons import Reason, Rejected
 from tiertune.data.recognition import LABELS
 from tiertune.data.rendered import is_rendered, rendered_turns
 from tiertune.data.shapes import Shaper, absent_fields
@@ -92,6 +92,8 @@ class Asker:
             if isinstance(raw.fields, Rejected):
                 raise raw.fields
             content = self._shaper.content(self._prepared(raw.fields))
+            if "images" in content:
+                raise Rejected(Reason.MEDIA, "`predict` reads text only")
             if "messages" in content:
                 content["messages"].pop()
             content_id(content)  # Rejects what is too large, or not Unicode.
