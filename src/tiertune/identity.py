@@ -3,7 +3,7 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 
@@ -19,6 +19,9 @@ class RawRecord:
     text: str
     cells: list[str]
     """Every value, in unused columns too."""
+    images: Sequence[str] = ()
+    """By their names in a corpus."""
+    image_files: Sequence[str] = ()
 
     def keys(self) -> Iterator[str]:
         if self.id:

@@ -183,6 +183,7 @@ def test_a_row_whose_image_cannot_be_had_is_rejected_by_name(corpora):
         (qa("<image>Q", "A", images=["scans/0.png"] * 2), "malformed conversation", "its images 2"),
         (chat(parts({"type": "image"})), "missing image", "its images 0"),
         ({"text": "A caption", "image": "scans/0.png"}, "image, audio or video", "has no question"),
+        (qa("Q", "A", image="scans/0.png", rejected_images=["1.png"]), "image, audio or video", "a pair"),
         (qa("Q", "A", image_name="0.png"), "image, audio or video", 'no `image: "{image_name}"`'),
         (qa("Q", "A", image="scans/0.png", audio="1.wav"), "image, audio or video", "it needs 1.wav"),
         (chat({"role": "system", "content": [url_part("0.png")]}, "Q"), "image, audio or video", "user's"),

@@ -11,12 +11,12 @@ from tiertune.chain.differences import differences
 from tiertune.config import Tier
 from tiertune.config.unkeyed import UNKEYED
 from tiertune.files import Json, sha256_file
-from tiertune.jobs.data import Curate
+from tiertune.jobs.data import Curate, Ingest
 from tiertune.jobs.models import START, FetchModel
 from tiertune.jobs.scores import Score
 from tiertune.jobs.tokens import Encode
 from tiertune.jobs.training import Train
-from tiertune.records import Origin, read_origins
+from tiertune.records import IMAGES, Origin, read_origins
 
 _ORIGINS = "origins.jsonl"
 
@@ -43,6 +43,11 @@ def _facts(build: Lineage, tier: str) -> dict[str, Json]:
             place.as_posix(): digest
             for role, digest, place in outside_inputs(build.statements.values())
             if role.startswith("raw/")
+        }
+        | {
+            f"the image files of {name}": ingest.request.found[IMAGES]
+            for name, ingest in build.by_name(Ingest.stage).items()
+            if IMAGES in ingest.request.found
         },
         "model": model.settings
         | model.found.get("files", {})

@@ -1,5 +1,6 @@
 """What `forget` will delete, what it cannot reach, and the marks that will keep the rows out."""
 
+import os
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -104,6 +105,13 @@ def _keys(query: Query, found: Found, raw: RawFiles, reach: Reach) -> Iterator[s
     yield from (key("weights", digest) for digest in reach.learnt_weights())
 
 
+def _sharing_images(found: Found, raw: RawFiles) -> int:
+    images, ids = {name for row, _ in found.raw for name in row.images}, found.ids
+    others = (row for row in (raw.records() if images else ()) if row.id not in ids)
+    marks = Marks.read()
+    return sum(not images.isdisjoint(row.images) and not marks.receipt_for(row.keys()) for row in others)
+
+
 def _quoting(query: Query, ids: Collection[str], results: ResultsFolder, gone: set[Path]) -> list[Path]:
     """The files that no statement accounts for, such as logs, and that quote the rows."""
 
@@ -157,6 +165,10 @@ def _not_reached(
         yield f"the raw rows in {named(path)} (source {source}), line {', '.join(lines)}"
         if named(path) != shown(path.absolute()):
             yield "that file's name, which the records of every model will hold until the file is removed"
+    files = sorted({file for row, _ in found.raw for file in row.image_files})
+    yield from (f"the image in {named(Path(file))}" for file in files if os.path.isfile(file))  # noqa: PTH113
+    if sharers := _sharing_images(found, raw):
+        yield f"the images that {sharers} other rows show too, and keep in the corpus: forget those as well"
     yield from (f"the upload of {push.path} to {push.address}, on {push.date}" for push in reach.pushes())
     yield from (f"the model in {named(Path(folder))}, outside results/" for folder in reach.copies())
     elsewhere = {folder.results.path for folder in found.stored} - {results.path}

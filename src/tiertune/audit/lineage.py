@@ -19,11 +19,13 @@ from tiertune.chain.seals import (
 )
 from tiertune.chain.store import STATEMENT, Damaged, Statement
 from tiertune.errors import UserError
-from tiertune.files import Json, sha256_file
+from tiertune.files import Json, read_json, sha256_file
 from tiertune.jobs.export import Merge
+from tiertune.jobs.image_files import IMAGE_FILES
 from tiertune.jobs.model_files import ModelFiles
 from tiertune.jobs.models import MODEL, TRIAL, FetchModel, start_of
 from tiertune.jobs.training import Publish
+from tiertune.records import IMAGES
 
 
 @dataclass(frozen=True)
@@ -138,6 +140,12 @@ def stored_inheritance(statements: Iterable[Statement], results: ResultsFolder) 
 def is_stored(place: Path) -> bool:
     """Whether an input was the output of an earlier build."""
     return re.match(rf"{STORE.as_posix()}/\w+/[0-9a-f]{{20}}/", place.as_posix()) is not None
+
+
+def image_inputs(statement: Statement, results: ResultsFolder) -> list[tuple[str, str, Path]]:
+    """As `outside_inputs`, for the image files behind a build. Raises unless the store has their list."""
+    listed = read_json(results.checked(statement, IMAGE_FILES)) if IMAGE_FILES in statement.subjects else {}
+    return [(f"raw/{IMAGES}", digest, Path(name)) for name, digest in listed.items() if digest]
 
 
 def outside_inputs(statements: Collection[Statement]) -> list[tuple[str, str, Path]]:

@@ -13,7 +13,9 @@ from tiertune.chain.project import RESULTS
 from tiertune.chain.seals import sealed_folders
 from tiertune.chain.store import PUSHES
 from tiertune.files import read_json, sha256_file
+from tiertune.jobs.data import PUBLISHED_IMAGES, Curate
 from tiertune.jobs.training import Publish
+from tiertune.records import IMAGES
 
 
 @dataclass(frozen=True)
@@ -118,7 +120,20 @@ class Reach:
         for file in (*self._results.path.glob("[!.]*"), *self._results.path.glob("*/[!.]*")):
             if file.is_file() and file not in loose and file.stat().st_size:
                 loose |= {file: build} if (build := makers.get(sha256_file(file))) else {}
-        return sorted((sealed | loose).items())
+        return sorted((sealed | self._with_images_as_one(loose)).items())
+
+    def _with_images_as_one(self, loose: dict[Path, Path]) -> dict[Path, Path]:
+        """Without a receipt, the folder goes with a corpus that holds the rows and one of its images."""
+        folder = self._results.locate(PUBLISHED_IMAGES)
+        names = {f"{IMAGES}/{path.name}" for path in folder.glob("*")}
+        corpora = [
+            build
+            for build, one in self.descent.statements.items()
+            if build in self.ties and one.request.stage == Curate.stage and not names.isdisjoint(one.subjects)
+        ]
+        makers = [build for path, build in loose.items() if path.parent == folder] or corpora
+        others = {path: build for path, build in loose.items() if path.parent != folder}
+        return others | ({folder: makers[0]} if makers else {})
 
 
 def not_searched(found: Found, raw: RawFiles, reach: Reach) -> list[str]:

@@ -13,13 +13,13 @@ import yaml
 from tiertune.audit.comparison import compare
 from tiertune.audit.conditions import Conditions
 from tiertune.audit.findings import Findings
-from tiertune.audit.lineage import Lineage, is_stray, outside_inputs
+from tiertune.audit.lineage import Lineage, image_inputs, is_stray, outside_inputs
 from tiertune.audit.results_folder import ResultsFolder, plain, shown
 from tiertune.audit.sealed import check_sealed
 from tiertune.chain.pins import write_pin
 from tiertune.chain.project import RESULTS
 from tiertune.chain.seals import is_sealed
-from tiertune.chain.store import Statement
+from tiertune.chain.store import Damaged, Statement
 from tiertune.config.descent import parents_first
 from tiertune.errors import UserError
 from tiertune.files import Json, sha256_file
@@ -119,6 +119,10 @@ def _lay_out(original: Lineage, config: Json, results: ResultsFolder, scratch: P
         for role, digest, place in outside_inputs(statements)
         if not is_stray(role, results.locate(place), statements)
     ]
+    try:
+        inputs += (image for statement in statements for image in image_inputs(statement, results))
+    except Damaged as error:
+        raise UserError(f"{error}, so the image files behind this model are not known.") from None
     for _, digest, place in inputs:
         if results.locate(place).is_file() and sha256_file(results.locate(place)) != digest:
             raise UserError(

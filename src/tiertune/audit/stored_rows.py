@@ -21,7 +21,7 @@ REMAINS = STORE / "remains"
 
 Status = Literal["train", "eval", "test", "rejected"]
 
-_CONTENT = ("text", "messages", "tools", "rejected", "images", "raw")
+_CONTENT = ("text", "messages", "tools", "rejected", "images", "image_files", "raw")
 """Earlier releases kept a malformed row as `raw`."""
 
 

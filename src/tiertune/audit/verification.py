@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tiertune.audit.bundle.unpacking import unpack
 from tiertune.audit.findings import Findings
-from tiertune.audit.lineage import is_stray, outside_inputs, split_inherited
+from tiertune.audit.lineage import image_inputs, is_stray, outside_inputs, split_inherited
 from tiertune.audit.results_folder import ResultsFolder, plain, shown
 from tiertune.audit.sealed import BUNDLE_STAGE, check_sealed, contents, signed_digests
 from tiertune.audit.staleness import stale_results
@@ -209,7 +209,7 @@ def _check_inherited(
             findings.skip(
                 record, "the files that it names: they are an earlier model's, and not in this store"
             )
-    for _, digest, place in outside_inputs(statements.values()):
+    for _, digest, place in _all_inputs(statements.values(), results):
         path = results.locate(place) if results else place
         if not results or findings.digest(path) != digest:
             findings.skip(path, f"an earlier model's input, with SHA-256 {digest}: it is not here as it was")
@@ -230,7 +230,7 @@ def _check_outside(
     named = {
         one for each in statements if each.request.stage == FetchModel.stage for one in each.places.items()
     }
-    for role, digest, recorded in outside_inputs(statements):
+    for role, digest, recorded in _all_inputs(statements, results):
         place = recorded if (role, recorded) in named else (moved or {}).get(digest, recorded)
         path = results.locate(place) if results else place
         # Other inputs, such as a file of the installation, can move without any build being made again.
@@ -241,6 +241,17 @@ def _check_outside(
             findings.expect(path, digest, f"is not the file that {shown(published)} was made from")
         else:
             findings.skip(path, f"an input with SHA-256 {digest}: it is not here")
+
+
+def _all_inputs(
+    statements: Collection[Statement], results: ResultsFolder | None
+) -> list[tuple[str, str, Path]]:
+    """A list of image files that is not at hand is reported with the other files of its build."""
+    inputs = outside_inputs(statements)
+    for statement in statements:
+        with suppress(Damaged):
+            inputs += image_inputs(statement, results) if results else ()
+    return inputs
 
 
 def _sealed_at(path: Path, results: ResultsFolder | None) -> list[Path]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, nullcontext
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -90,6 +91,9 @@ def _in_project(configfile: Path) -> Iterator[tuple[ResultsFolder, Path]]:
 
 
 def _raw_files(config: Config | None) -> RawFiles:
+    from tiertune.data.images.files import ImageNames
     from tiertune.data.source_rows import raw_records
 
-    return RawFiles(Curate(Project(config)).needs() if config else [], raw_records)
+    return RawFiles(
+        Curate(Project(config)).needs() if config else [], partial(raw_records, names=ImageNames())
+    )

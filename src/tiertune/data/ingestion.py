@@ -164,6 +164,8 @@ class SourceReader:
                 place["subgroups"] = self._subgroup_values(raw.fields)
             if "images" in content:
                 images = list(map(finder.find, content["images"]))
+                if paths := [image.path.as_posix() for image in images if image.path]:
+                    place["image_files"] = paths  # For `trace`, once a file has changed or gone.
                 content["images"] = list(map(self._name_image, images))
             place["id"] = content_id(content)
         except Rejected as rejected:

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tiertune.data.eval_ids import read_eval_ids
-from tiertune.data.images.files import ImageFile
+from tiertune.data.images.files import ImageFile, ImageNames
 from tiertune.data.ingestion import Row, SourceReader, filter_rows, screen_identifiers
 from tiertune.data.notes import Notes
 from tiertune.data.reasons import Reason
@@ -31,10 +31,13 @@ def named_images(job: Ingest, scratch: Path) -> set[Path]:
     return {image.path for rows in batches for row in rows for image in row.images if image.path}
 
 
-def raw_records(job: Ingest) -> Iterator[RawRecord]:
+def raw_records(job: Ingest, names: ImageNames | None = None) -> Iterator[RawRecord]:
     with TemporaryDirectory(prefix="tiertune-") as scratch:
-        for rows in _screened(job, Path(scratch), Notes(), None, with_cells=True):
-            yield from (_record(job, row, folded(text_of([row.content]))) for row in rows)
+        for rows in _screened(job, Path(scratch), Notes(), names, with_cells=True):
+            yield from (
+                _record(job, row, folded(text_of([row.content, row.place.get("image_files")])))
+                for row in rows
+            )
 
 
 def _screened(
@@ -79,6 +82,6 @@ def _unless_forgotten(job: Ingest, row: Row, marks: Marks) -> Row:
 
 def _record(job: Ingest, row: Row, text: str) -> RawRecord:
     place = row.place
-    return RawRecord(
-        job.name, place["file"], place["line"], place.get("id"), place.get("group"), text, row.cells
-    )
+    known_by = place.get("id"), place.get("group"), text, row.cells
+    images = (row.content or {}).get("images", ()), place.get("image_files", ())
+    return RawRecord(job.name, place["file"], place["line"], *known_by, *images)

@@ -18,6 +18,7 @@ from tiertune.urls import without_secrets
 ROWS = "rows.jsonl"
 NOTES = "notes.json"
 """The files of an ingest build."""
+PUBLISHED_IMAGES = RESULTS / "data" / IMAGES
 
 
 class SourceJob(Job):
@@ -145,4 +146,4 @@ class Curate(Job):
 
     def published(self) -> Mapping[str, Path]:
         names = ("train.jsonl", "eval.jsonl", "test.jsonl", "rejected.jsonl", "summary.json", "report.html")
-        return {name: RESULTS / "data" / name for name in (*names, f"{IMAGES}/")}
+        return {name: RESULTS / "data" / name for name in names} | {f"{IMAGES}/": PUBLISHED_IMAGES}

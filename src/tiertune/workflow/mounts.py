@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tiertune.chain.project import RESULTS, SCRATCH
 from tiertune.config import Config
-from tiertune.config.data import DOWNLOADS
+from tiertune.config.data import DOWNLOADS, before_wildcards
 from tiertune.errors import UserError
 from tiertune.jobs.production import ProductionModel
 
@@ -39,7 +39,8 @@ def mount_options(config: Config | None, also_read: Iterable[Path] = ()) -> list
     written = [Path.cwd(), *(path for path in (RESULTS, SCRATCH, DOWNLOADS) if path.exists()), *caches]
     settings = config.model_dump(mode="json") if config else {}
     read = [path for text in _strings(settings) for path in _named_by(text)]
-    read += [*(_read_by_evaluation(config) if config else ()), *also_read]
+    read += [*_read_by_evaluation(config), *_image_folders(config)] if config else []
+    read += also_read
 
     writable = {stop: False for path in read for stop in _stops(path)}
     writable |= {stop: True for path in written for stop in _stops(path)}
@@ -67,6 +68,13 @@ def _download_folders(config: Config) -> list[Path]:
     places = (place for source in config.data.sources_and_benchmarks.values() for place in source.locations)
     awaited = (place.local_path for place in places if place.url)
     return [path.parent for path in awaited if path and not path.exists()]
+
+
+def _image_folders(config: Config) -> Iterator[Path]:
+    for source in config.data.sources_and_benchmarks.values():
+        start = before_wildcards(source.local_path or DOWNLOADS)
+        for folder in source.image_folders:
+            yield from _named_by(str((start if start.is_dir() else start.parent) / folder))
 
 
 def _read_by_evaluation(config: Config) -> list[Path]:

@@ -63,7 +63,10 @@ class ImagePlacer:
                     raise needs_media(
                         unused[key], "has no question. Give the source a `prompt` and a `response`"
                     )
-                return _items(unused.pop(key))
+                images = _items(unused.pop(key))
+                if (other := key_of(unused, "rejected_images")) and _items(unused.pop(other)) != images:
+                    raise Rejected(Reason.MEDIA, "the two sides of a pair must show the same images")
+                return images
         return []
 
     def _rendered(self, template: Template, given: Json) -> Iterator[Any]:
