@@ -1,4 +1,5 @@
 from tiertune.jobs.data import Curate, FetchData, Ingest
+from tiertune.jobs.generation import Generate
 
 
 rule fetch_data:
@@ -8,9 +9,20 @@ rule fetch_data:
         RunStage(FetchData)
 
 
+rule generate:
+    input:
+        local_teacher=FedBy("fetch_model"),
+        examples=FedBy("ingest"),
+    output:
+        receipt="results/store/receipts/generate.{source}.json",
+    shell:
+        RunStage(Generate)
+
+
 rule ingest:
     input:
         download=FedBy("fetch_data"),
+        synthetic=FedBy("generate"),
     output:
         receipt="results/store/receipts/ingest.{source}.json",
     shell:

@@ -3,27 +3,23 @@
 import logging
 from contextlib import ExitStack
 from functools import partial
-from tempfile import TemporaryFile
-from typing import IO
 
 from tiertune.chain.runner import Work, run
-from tiertune.data.corpus import EVAL, TEST, Corpus
-from tiertune.data.duplicates import remove_exact_duplicates, remove_near_duplicates
-from tiertune.data.overlap import remove_benchmark_overlap, remove_overlap
+from tiertune.data.corpus import Corpus
+from tiertune.data.curation import assign_sides, keep_in_training
 from tiertune.data.reasons import Reason
 from tiertune.data.report import write_report
-from tiertune.data.splitting import mix, split, tie
 from tiertune.data.summary import (
     refuse_empty_corpus,
     refuse_faulty_sources,
     refuse_unknown_subgroups,
     summarise,
 )
-from tiertune.data.twins import Twins
 from tiertune.data.writing import write_kept, write_rejected
 from tiertune.errors import exit_on_user_error
 from tiertune.files import write_json
 from tiertune.jobs.data import Curate, Ingest
+from tiertune.jobs.generation import SHOWN, generated_sources
 
 log = logging.getLogger("tiertune.curate")
 
@@ -38,32 +34,8 @@ def curate(job: Curate, work: Work) -> None:
             refuse_faulty_sources(rows, data.max_rejected_fraction)
         refuse_unknown_subgroups(sources.values())
 
-        def spill() -> IO[bytes]:
-            return stack.enter_context(TemporaryFile(dir=work.scratch))
-
-        def remove_duplicates(twins: Twins) -> None:
-            remove_exact_duplicates(corpus, twins)
-            if data.remove_near_duplicates:
-                remove_near_duplicates(corpus, twins, spill())
-
-        # Test rows take their twins out of the other sides, and have no further say in them.
-        is_test = corpus.sides == TEST
-        if is_test.any():
-            twins = Twins(corpus, data.twin_threshold, spill())
-            remove_overlap(corpus, twins, TEST, Reason.OVERLAPS_TEST)
-            with corpus.without(~is_test):
-                remove_duplicates(twins)
-                tie(corpus, twins)
-        with corpus.without(is_test):
-            twins = Twins(corpus, data.twin_threshold, spill())
-            overlaps = {
-                name: remove_benchmark_overlap(corpus, twins, build) for name, build in benchmarks.items()
-            }
-            remove_overlap(corpus, twins, EVAL, Reason.OVERLAPS_EVAL)
-            remove_duplicates(twins)
-            warnings = split(corpus, twins, data.eval_fraction, seed)
-        mix(corpus, data.sources, seed)
-
+        keep_in_training(corpus, (one.folder / SHOWN for one in generated_sources(job.project)))
+        overlaps, warnings = assign_sides(corpus, benchmarks, data, seed, work.scratch, stack)
         refuse_empty_corpus(corpus)
         write_kept(corpus, work.out)
         write_rejected(corpus, work.out)

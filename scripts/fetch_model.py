@@ -25,8 +25,8 @@ def download(job: FetchModel) -> tuple[list[Path], list[Path]]:
     model = HubModel.look_up(tier, read_pin("models", tier.model, tier.revision))
     if not model.is_cached:
         model.download(weights=False)
-        # A cluster's login node fetches for a machine unlike itself.
-        if not os.environ.get("TIERTUNE_FETCH_ONLY"):
+        # A cluster's login node fetches for a machine unlike itself, and a teacher is not trained.
+        if not os.environ.get("TIERTUNE_FETCH_ONLY") and not job.teacher:
             from tiertune.training.preflight import check_download, refuse
 
             refuse(check_download(tier, model.folder, model.missing_bytes))

@@ -22,6 +22,8 @@ def every_stage(project, tiny_llama):
     with project.config() as config:
         config["data"]["sources"]["remote"] = {"hub": "org/rows"}
         config["evaluation"] = {"benchmarks": ["medqa"], "gates": [{"metric": "loss", "at_most": 1}]}
+        made = {"teacher": {"model": str(tiny_llama)}, "prompt": "{examples}", "rows": 1}
+        config["data"]["sources"]["made"] = {"generate": made | {"examples": {"source": "cases"}}}
         config["cascade"] = {"tiers": ["tier1", "full"]}
         config["export"] = {"quantize": ["Q8_0"]}
     project.set_tier("taught", model=str(tiny_llama), objective="distill", teacher="tier1")

@@ -84,7 +84,8 @@ def _is_retired(label: str, receipt: Receipt, results: ResultsFolder, config: Co
     """All that it published has been deleted or, if it publishes nothing, its source or tier is gone."""
     if published := results.published(receipt):
         return not any(path.exists() for path in published)
-    return label.split(".")[1] not in ("all", *config.tiers, *config.data.sources_and_benchmarks)
+    names = ("all", *config.tiers, *config.data.sources_and_benchmarks, *config.data.local_teachers)
+    return label.split(".")[1] not in names
 
 
 def _describe(folder: Path, used_by: list[str]) -> Build:

@@ -69,9 +69,12 @@ def _may_pass(error: BaseException) -> bool:
 
 
 def _asked_wait(error: BaseException) -> float:
-    """Retry-After holds seconds or a date."""
     response = _response(error)
-    asked = response.headers.get("Retry-After", "") if response is not None else ""
+    return asked_seconds(response.headers.get("Retry-After", "") if response is not None else "")
+
+
+def asked_seconds(asked: str) -> float:
+    """Retry-After holds seconds or a date."""
     with suppress(OverflowError, ValueError):
         date = parsedate_tz(asked)
         return max(0.0, mktime_tz(date) - time.time() if date else float(asked))

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
-from tiertune.config.generation import Generation
+from tiertune.config.generation import Generation, Teacher, teacher_name
 from tiertune.config.section import Name, Section, Text
 
 DOWNLOADS = Path("data/downloads")
@@ -186,6 +186,16 @@ class Data(Section):
     @property
     def sources_and_benchmarks(self) -> dict[str, Source]:
         return self.sources | self.benchmarks
+
+    @property
+    def local_teachers(self) -> dict[str, Teacher]:
+        """The teachers and judges that run here, by `teacher_name`."""
+        return {
+            teacher_name(name, role): teacher
+            for name, source in self.sources.items()
+            for role, teacher in (source.generate.teachers if source.generate else {}).items()
+            if not teacher.url
+        }
 
     def local_paths(self) -> list[Path]:
         """Each file or folder that is read or downloaded to; for a glob, the folder that it starts in."""

@@ -206,5 +206,10 @@ class Generation(Section):
         return self
 
 
+def teacher_name(source: str, role: str) -> str:
+    """Under which a model that runs here is fetched, as a tier's is under the tier's."""
+    return f"{source}-{role}"
+
+
 def _listed(values: Any) -> list[Value]:
     return values if isinstance(values, list) else [values]

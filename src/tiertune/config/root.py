@@ -38,6 +38,8 @@ class Config(Section):
         for name in self.tiers:
             if name.lower() in _RESERVED or (self.cascade and name.lower() == CASCADE):
                 raise ValueError(f"tiers: results/{name} has another use. Give the tier another name.")
+            if name in self.data.local_teachers:
+                raise ValueError(f"tiers: a source's model is fetched as {name}. Give the tier another name.")
         return self
 
     @model_validator(mode="after")

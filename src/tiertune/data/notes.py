@@ -35,19 +35,21 @@ class Notes:
             if name in self.unused or len(self.unused) < MAX_UNUSED:
                 self.unused[name] += 1
 
+    def all_warnings(self) -> list[str]:
+        return [warning for alike in self._of_files.values() for warning in _first_few(alike)] + self.warnings
+
     def write(self, path: Path) -> None:
         unused: Counter[str] = Counter()
         for name, rows in self.unused.items():
             unused[redact(name)[:_NAME_CHARS].encode(errors="replace").decode()] += rows
         counts = {"identifiers": self.identifiers, "changes": self.changes, "unused_columns": unused}
         counts["subgroups"] = self.subgroups
-        warnings = [warning for alike in self._of_files.values() for warning in _first_few(alike)]
         write_json(
             path,
             {
                 "format_version": 1,
                 **{key: dict(sorted(rows.items())) for key, rows in counts.items()},
-                "warnings": warnings + self.warnings,
+                "warnings": self.all_warnings(),
             },
         )
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tiertune.data.eval_ids import read_eval_ids
+from tiertune.data.generated import generated_batches, variable_rows
 from tiertune.data.images.files import ImageFile, ImageNames
 from tiertune.data.ingestion import Row, SourceReader, filter_rows, screen_identifiers
 from tiertune.data.notes import Notes
@@ -32,7 +33,11 @@ def named_images(job: Ingest, scratch: Path) -> set[Path]:
 
 
 def raw_records(job: Ingest, names: ImageNames | None = None) -> Iterator[RawRecord]:
+    """Those of a generated source are its file of variables: the rows themselves are in the store."""
     with TemporaryDirectory(prefix="tiertune-") as scratch:
+        if job.source.generate:
+            yield from (row.record for row in variable_rows(job, Path(scratch), Notes()))
+            return
         for rows in _screened(job, Path(scratch), Notes(), names, with_cells=True):
             yield from (
                 _record(job, row, folded(text_of([row.content, row.place.get("image_files")])))
@@ -68,9 +73,10 @@ def _screened(
             screen_identifiers(rows, job.project.config.data.identifiers, notes)
         return rows
 
+    batches = generated_batches(job, notes) if job.source.generate else reader.batches(eval_ids)
     # RE2 searches one batch outside Python's lock while the next is read.
     with ThreadPoolExecutor(1) as thread:
-        yield from on_pool(screened, reader.batches(eval_ids), thread, 1)
+        yield from on_pool(screened, batches, thread, 1)
 
 
 def _unless_forgotten(job: Ingest, row: Row, marks: Marks) -> Row:

@@ -1,8 +1,6 @@
 """The user's own metrics, from Python files."""
 
 import math
-import runpy
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from decimal import Decimal
@@ -13,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from tiertune.errors import UserError
+from tiertune.user_code import load_function, what_raised
 
 
 @dataclass(frozen=True)
@@ -23,15 +22,7 @@ class OwnMetric:
 
     @classmethod
     def load(cls, name: str, path: Path, function: str) -> Self:
-        try:
-            found = runpy.run_path(str(path)).get(function)
-        except (Exception, SystemExit) as error:
-            raise UserError(
-                f"evaluation.metrics.{name}: {_place(path, error)} raised {type(error).__name__}: {error}."
-            ) from None
-        if not callable(found):
-            raise UserError(f"evaluation.metrics.{name}: {path} has no function '{function}'.")
-        return cls(name, path, found)
+        return cls(name, path, load_function(f"evaluation.metrics.{name}", path, function))
 
     def score(self, answer: str, reference: str, row: str) -> float:
         """An error names the row and leaves out the exception's message, which may quote it."""
@@ -39,7 +30,7 @@ class OwnMetric:
             value = self.function(answer, reference)
         except (Exception, SystemExit) as error:
             raise UserError(
-                f"evaluation.metrics.{self.name}: {_place(self.path, error)} raised {type(error).__name__} "
+                f"evaluation.metrics.{self.name}: {what_raised(self.path, error)} "
                 f"on row {row}. It must take an answer and a reference, and score any answer."
             ) from None
         is_number = isinstance(value, Real | Decimal | np.bool_)
@@ -49,10 +40,3 @@ class OwnMetric:
                 f"for row {row}. It must return a finite number."
             )
         return float(value)
-
-
-def _place(path: Path, error: BaseException) -> str:
-    lines = [
-        frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
-    ]
-    return f"{path}, line {lines[-1]}," if lines else str(path)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tiertune.chain.job import Job
 from tiertune.chain.pins import read_pin
@@ -14,6 +15,9 @@ from tiertune.jobs.image_files import changed_image, recorded_images
 from tiertune.jobs.source_files import source_files
 from tiertune.records import IMAGES
 from tiertune.urls import without_secrets
+
+if TYPE_CHECKING:
+    from tiertune.jobs.generation import Generate
 
 ROWS = "rows.jsonl"
 NOTES = "notes.json"
@@ -74,7 +78,9 @@ class Ingest(SourceJob):
     stage = "ingest"
     version = 3
 
-    def needs(self) -> Sequence[FetchData]:
+    def needs(self) -> Sequence[Job]:
+        if self.source.generate:
+            return [self.generator]
         return [FetchData(self.project, self.name)] if self.source.is_remote else []
 
     def settings(self) -> Json:
@@ -92,6 +98,12 @@ class Ingest(SourceJob):
         return settings | ({"benchmark": True} if self.is_benchmark else {})
 
     @property
+    def generator(self) -> "Generate":
+        from tiertune.jobs.generation import Generate
+
+        return Generate(self.project, self.name)
+
+    @property
     def subgroups(self) -> list[str]:
         return [] if self.is_benchmark else self.project.config.evaluation.subgroups
 
@@ -101,6 +113,10 @@ class Ingest(SourceJob):
         return any(tier.problem_type == "multi_label" and tier.reads(self.name) for tier in tiers)
 
     def files(self) -> dict[str, Path]:
+        """Those of a generated source hold its variables, if it has any."""
+        if self.source.generate:
+            path = self.source.generate.variables_path
+            return source_files(path, f"{self.config_key}.generate.variables") if path else {}
         if path := self.source.local_path:
             return source_files(path, f"{self.config_key}.path")
         return FetchData(self.project, self.name).hub_files()
@@ -114,7 +130,10 @@ class Ingest(SourceJob):
 
     def inputs(self) -> Mapping[str, Path]:
         refuse_unfinished_forget()
-        rows = {f"raw/{name}": path for name, path in self.files().items()}
+        if self.source.generate:
+            rows = self.generator.results()
+        else:
+            rows = {f"raw/{name}": path for name, path in self.files().items()}
         rows |= {f"forgotten/{name}": path for name, path in mark_files().items()}
         return rows | {f"raw/eval_ids/{name}": path for name, path in self.eval_id_files().items()}
 
@@ -141,7 +160,10 @@ class Curate(Job):
 
     def inputs(self) -> Mapping[str, Path]:
         """The rows name their images by content."""
-        outputs = {job.name: job.outputs(NOTES, ROWS) for job in self.needs()}
+        outputs = {
+            job.name: job.outputs(NOTES, ROWS) | (job.generator.results() if job.source.generate else {})
+            for job in self.needs()
+        }
         return {f"{name}/{role}": path for name, files in outputs.items() for role, path in files.items()}
 
     def published(self) -> Mapping[str, Path]:

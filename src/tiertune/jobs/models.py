@@ -11,7 +11,15 @@ from tiertune.chain.seals import CHECKSUMS
 from tiertune.chain.store import Request, stored_requests
 from tiertune.config import Tier
 from tiertune.config.descent import TierOutput, expanded
-from tiertune.config.start_folders import ADAPTER_CONFIG, ADAPTER_WEIGHTS, METADATA
+from tiertune.config.generation import Teacher
+from tiertune.config.start_folders import (
+    ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
+    METADATA,
+    holds_adapter,
+    recorded_settings,
+)
+from tiertune.config.starts import resolve_starts
 from tiertune.errors import RUN_AGAIN, UserError
 from tiertune.files import Json, read_json
 from tiertune.jobs.model_files import CARD, ModelFiles, is_notice, stated_licence
@@ -93,6 +101,18 @@ class TierJob(Job):
         return self.publish_of(start) if parent and parent.model == self.tier.model else None
 
 
+def _as_tier(name: str, teacher: Teacher) -> Tier:
+    """An adapter names its base and its precision. Any other model is loaded unquantized."""
+    if not holds_adapter(expanded(teacher.model)):
+        return Tier(model=teacher.model, revision=teacher.revision, method="lora")
+    folder = teacher.model if "/" in teacher.model else f"./{teacher.model}"  # Or it may name a tier.
+    method = {} if recorded_settings(expanded(folder)) else {"method": "lora"}
+    try:
+        return Tier.model_validate(resolve_starts({name: {"start_from": folder} | method})[name])
+    except ValueError as error:
+        raise UserError(f"{name}: {str(error).removeprefix(f'tiers.{name}.start_from: ')}") from None
+
+
 def start_of(fetched: Request) -> str:
     return str(fetched.settings.get("start_from", fetched.settings["model"]))
 
@@ -151,6 +171,19 @@ class FetchModel(TierJob):
     stage = "fetch_model"
     version = 3
     online = True
+
+    @property
+    def teacher(self) -> Teacher | None:
+        """The model may be a generated source's, and no tier's."""
+        return self.project.config.data.local_teachers.get(self.name)
+
+    @property
+    def tier_name(self) -> str:
+        return self.name if self.teacher else super().tier_name
+
+    @property
+    def tier(self) -> Tier:
+        return _as_tier(self.name, self.teacher) if self.teacher else super().tier
 
     @property
     def maker(self) -> Job | None:

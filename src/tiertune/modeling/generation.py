@@ -1,4 +1,4 @@
-"""Answers from a model: greedy or by beam search, in batches that give what one prompt at a time would."""
+"""A model's answers, greedy, sampled or by beam search, in batches that give what each prompt alone would."""
 
 import logging
 import math
@@ -12,6 +12,7 @@ from transformers import GenerationConfig
 from tiertune.errors import UserError
 from tiertune.examples import Encoding
 from tiertune.modeling.architecture import Model, unwrapped
+from tiertune.modeling.sampling import Sampling
 from tiertune.modeling.shared_start import shared_start
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,9 @@ class Completion:
     token_ids: list[int]
     stopped: bool
     probability: float = field(compare=False)
-    """That the model, sampled freely, writes exactly these tokens and then that stop token, if any."""
+    """That the model, sampled freely, writes exactly these tokens and then that stop token, if any.
+
+    It is 1 under `sampling`, which leaves the search no choice."""
 
 
 def generate(
@@ -42,6 +45,7 @@ def generate(
     batch_size: int = BATCH_SIZE,
     advance: Callable[[int], None] = lambda count: None,
     streamer: object = None,
+    sampling: Sampling | None = None,
 ) -> list[Completion]:
     """One completion for each prompt, in their order. `advance` is told how many a batch finished."""
     model = unwrapped(
@@ -55,7 +59,11 @@ def generate(
             widest = (len(prompts[waiting[0]]) + max_new_tokens) * num_beams
             batch = waiting[: max(1, min(batch_size, budget // widest))]
             try:
-                completions = _complete(model, [prompts[position] for position in batch], encoding, streamer)
+                asked, draw = (
+                    [prompts[position] for position in batch],
+                    sampling and sampling.processor(batch),
+                )
+                completions = _complete(model, asked, encoding, streamer, draw)
             except torch.OutOfMemoryError:
                 if len(batch) == 1:
                     raise
@@ -93,7 +101,7 @@ def _plain_search(model: Model, encoding: Encoding, max_new_tokens: int, num_bea
 
 
 def _complete(
-    model: Model, prompts: Sequence[Sequence[int]], encoding: Encoding, streamer: object
+    model: Model, prompts: Sequence[Sequence[int]], encoding: Encoding, streamer: object, draw: object
 ) -> list[Completion]:
     width, has_encoder = max(map(len, prompts)), model.config.is_encoder_decoder
     input_ids = torch.full((len(prompts), width), encoding.pad_token_id)
@@ -108,7 +116,7 @@ def _complete(
     output = model.generate(
         input_ids=input_ids.to(model.device),
         attention_mask=attention_mask.to(model.device),
-        logits_processor=[_refuse_unless_finite, chances],
+        logits_processor=[_refuse_unless_finite, *filter(None, [draw]), chances],
         streamer=streamer,
         **({"past_key_values": cache} if cache else {}),
     )

@@ -1,0 +1,1 @@
+"""Synthetic rows: prompts for a teacher, and its replies checked and made into a source."""
