@@ -10,7 +10,7 @@ from tiertune.errors import exit_on_user_error
 from tiertune.examples import Examples
 from tiertune.jobs.data import Curate
 from tiertune.jobs.tokens import Encode
-from tiertune.records import Record, Split, read_records
+from tiertune.records import IMAGES, Record, Split, read_records
 
 
 def encode(job: Encode, work: Work) -> None:
@@ -27,7 +27,8 @@ def encode(job: Encode, work: Work) -> None:
     def rows() -> Iterator[Record]:
         return (row for file in files.values() for row in read_records(file) if tier.reads(row.source))
 
-    prompts = load_prompts(model, tier, conversations=any(row.messages for row in rows()))
+    conversations = any(row.messages for row in rows())
+    prompts = load_prompts(model, tier, conversations=conversations, image_folder=corpus / IMAGES)
     classes = objective_for(tier).find_classes(rows())
     encoding = describe_encoding(model, prompts, classes)
 
@@ -36,6 +37,8 @@ def encode(job: Encode, work: Work) -> None:
     fit_embeddings(model, prompts, encoding, work.out).write(work.out / "encoding.json")
 
     save_tokenizer(work.out / "tokenizer", prompts, accounts[0])
+    if any(account.images for account in accounts):
+        prompts.image_tokens().save(work.out / "tokenizer")
     write_summary(work.out, prompts, accounts)
     log_summary(prompts, accounts, tier_name=job.tier_name, stored_at=work.request.folder)
 

@@ -16,7 +16,7 @@ def score(job: Score, runtime: Runtime, work: Work) -> None:
     from tiertune.modeling.losses import Loss
     from tiertune.objectives import objective_for
     from tiertune.tokens.base_model import text_config
-    from tiertune.training.scoring import require_same_tokenizer, write_scores
+    from tiertune.training.scoring import require_same_processor, require_same_tokenizer, write_scores
 
     encoded, scorer = job.encode.folder, job.scorer
     encoding, base = Encoding.read(encoded / "encoding.json"), scorer.base_model.model_folder
@@ -26,6 +26,8 @@ def score(job: Score, runtime: Runtime, work: Work) -> None:
     else:
         if job.tier.teacher:
             require_same_tokenizer(encoded / "tokenizer", job.trained, job.tier.teacher)
+            for split in job.splits:
+                require_same_processor(Examples(encoded / split), base, job.tier, job.tier.teacher)
             # Of two models with one tokenizer, only the teacher may have had to grow its embeddings.
             grown = Encoding.read(Encode(job.project, scorer.name).folder / "encoding.json").vocabulary_size
             encoding = replace(encoding, vocabulary_size=encoding.vocabulary_size or grown)

@@ -9,7 +9,7 @@ from tiertune.chain.runner import Work, run
 from tiertune.chain.store import UNFINISHED
 from tiertune.config import Tier
 from tiertune.errors import exit_on_user_error
-from tiertune.examples import untrained_tokens
+from tiertune.examples import needs_transformers
 from tiertune.files import Json, read_json
 from tiertune.jobs.scores import Score
 from tiertune.jobs.training import CONTINUES, Train
@@ -24,9 +24,8 @@ def resolve(job: Train) -> Json:
     from tiertune.modeling.device import choose_runtime
 
     config = read_json(job.base_model.model_folder / "config.json")
-    # Only transformers' backend trains single rows of the embedding, and `auto` takes it for an unknown type.
     runtime = choose_runtime(
-        job.tier, None if untrained_tokens(job.encode.folder) else config.get("model_type")
+        job.tier, None if needs_transformers(job.encode.folder) else config.get("model_type")
     )
     return {"backend": runtime.backend, "precision": runtime.precision}
 

@@ -17,7 +17,13 @@ _WORDS = "system user assistant What is the stage of case ? Stage : I II III IV 
 
 def tiny_model(kind):
     """The folder of `llama`, `qwen`, `qwen_multimodal` or `mt5`. Tests must not write to it."""
-    version = sha256_json([sha256_file(Path(__file__)), metadata.version("transformers")])[:12]
+    return built_once(kind, _BUILDERS[kind])
+
+
+def built_once(kind, build, *sources):
+    """`sources` are the other files whose change makes it stale."""
+    digests = [sha256_file(path) for path in (Path(__file__), *sources)]
+    version = sha256_json([*digests, metadata.version("transformers")])[:12]
     folder = Path(tempfile.gettempdir(), f"tiertune-test-models-{os.getuid()}", version, kind)
     with lock(folder.with_suffix(".lock"), wait=True):
         if not folder.exists():
@@ -25,7 +31,7 @@ def tiny_model(kind):
 
             with atomic(folder) as draft, torch.random.fork_rng():
                 torch.manual_seed(0)
-                _BUILDERS[kind](draft)
+                build(draft)
     return folder
 
 

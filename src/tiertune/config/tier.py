@@ -47,6 +47,9 @@ class Training(WithObjective):
         min_length=1,
         description="Projections to adapt, by name. Null is all in the text model's layers.",
     )
+    train_vision: bool = Field(
+        False, description="Also train the vision tower and its connector, by the tier's method."
+    )
     adalora_initial_r: int | None = Field(
         None, ge=1, description="AdaLoRA's first rank. Null is 1.5 `lora_r`."
     )

@@ -16,6 +16,7 @@ _TASK_OF = {
     "chat_template": "chat",
     "tool_output_placeholder": "chat",
     "loss_weights": "chat",
+    "max_image_pixels": "chat",
     "objective": "chat",
     "max_target_length": "seq2seq",
     "problem_type": "classification",
@@ -63,6 +64,9 @@ class Tokens(WithObjective):
     loss_weights: LossWeights = Field(
         LossWeights(),
         description="Multiplies the loss on each part of an answer. 0 leaves the part untrained.",
+    )
+    max_image_pixels: int | None = Field(
+        None, ge=1, description="Images are scaled down to this, and tiled no finer. Null is the model's own."
     )
 
     def reads(self, source: str) -> bool:

@@ -40,6 +40,7 @@ UNKEYED: dict[str, Json] = {
         "dpo_beta": 0.1,
         "use_dora": False,
         "use_rslora": False,
+        "train_vision": False,
         "scheduler_options": {},
         "method": "qlora",
         "backend": "auto",

@@ -27,7 +27,7 @@ class Encode(TierJob):
         return self.tier.changes(Tokens) | remote_code
 
     def inputs(self) -> Mapping[str, Path]:
-        corpus = Curate(self.project).outputs("train.jsonl", "eval.jsonl")
+        corpus = Curate(self.project).outputs("train.jsonl", "eval.jsonl", "images/")
         return corpus | self.base_model.model_files() | self._template_file()
 
     def unused_packages(self) -> set[str]:

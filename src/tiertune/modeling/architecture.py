@@ -84,6 +84,24 @@ def text_model(model: Model) -> tuple[str, nn.Module]:
     return next((name, module) for name, module in model.named_modules() if module is part)
 
 
+def vision_tower(model: Model) -> dict[str, nn.Module]:
+    """All of a multimodal model that turns pixels into features, its connector too, by name."""
+    model, text = unwrapped(model), text_model(model)[1]
+    if getattr(model.config, "vision_config", None) is None:
+        return {}
+    parts = model.base_model.named_children()
+    return {f"{model.base_model_prefix}.{name}": part for name, part in parts if part is not text}
+
+
+def vision_projections(model: Model) -> dict[str, nn.Module]:
+    return {
+        name: module
+        for prefix, part in vision_tower(model).items()
+        for name, module in part.named_modules(prefix=prefix)
+        if isinstance(module, nn.Linear)
+    }
+
+
 def text_layers(model: Model) -> dict[str, nn.Module]:
     """The repeated blocks of the text model, an encoder's too, by name."""
     return dict(_repeated(*text_model(model)))

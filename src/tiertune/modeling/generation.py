@@ -12,8 +12,10 @@ from transformers import GenerationConfig
 from tiertune.errors import UserError
 from tiertune.examples import Encoding
 from tiertune.modeling.architecture import Model, unwrapped
+from tiertune.modeling.prompts import images_of
 from tiertune.modeling.sampling import Sampling
 from tiertune.modeling.shared_start import shared_start
+from tiertune.modeling.vision import require_images, with_images
 
 log = logging.getLogger(__name__)
 
@@ -114,13 +116,26 @@ def _complete(
     chances = _Chances(model.generation_config.num_beams, encoding, 1 if has_encoder else width)
     cache = shared_start(model, prompts)
     output = model.generate(
-        input_ids=input_ids.to(model.device),
-        attention_mask=attention_mask.to(model.device),
+        **_inputs(model, prompts, input_ids.to(model.device), attention_mask.to(model.device)),
         logits_processor=[_refuse_unless_finite, *filter(None, [draw]), chances],
         streamer=streamer,
         **({"past_key_values": cache} if cache else {}),
     )
     return [chances.completion(row, new) for row, new in enumerate(output[:, chances.start :].tolist())]
+
+
+def _inputs(
+    model: Model, prompts: Sequence[Sequence[int]], input_ids: torch.Tensor, attention_mask: torch.Tensor
+) -> dict[str, torch.Tensor]:
+    """Given ids and embeddings, the search reads the embeddings first and then extends the ids."""
+    inputs, width = {"input_ids": input_ids, "attention_mask": attention_mask}, input_ids.shape[1]
+    for prompt in prompts:
+        require_images(model, prompt, images_of(prompt))
+    if not any(map(images_of, prompts)):
+        return inputs
+    rows = [((row + 1) * width - len(each), each, images_of(each)) for row, each in enumerate(prompts)]
+    positions = (attention_mask.cumsum(1) - 1).clamp(min=0)
+    return inputs | with_images(model, inputs | {"position_ids": positions}, rows)
 
 
 def _refuse_unless_finite(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:

@@ -18,6 +18,7 @@ from tiertune.modeling.criterion import Criterion, Score
 from tiertune.modeling.device import Runtime
 from tiertune.modeling.head import head_losses
 from tiertune.modeling.routing import RouterLoss
+from tiertune.modeling.vision import with_images
 from tiertune.modeling.workers import in_order, safe_workers
 
 _SCORING_TOKEN_BUDGET = 8192
@@ -68,6 +69,10 @@ class Loss:
             decoder_ids = model.prepare_decoder_input_ids_from_labels(labels=inputs.pop("labels"))
             inputs |= {"decoder_input_ids": decoder_ids, "use_cache": False}
         with self.runtime.autocast():
+            placed = zip(batch.spans, examples, strict=True)
+            inputs = with_images(
+                model, inputs, [(at.start, each.input_ids, each.images) for at, each in placed]
+            )
             if self.fused_head:
                 # No token looks ahead to its padding, and without a mask attention takes its fastest kernel.
                 inputs.pop("attention_mask", None)

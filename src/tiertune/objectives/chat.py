@@ -3,8 +3,8 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,14 +36,19 @@ class Chat(Objective):
         return segments
 
     def excerpt(self, example: Example, length: int) -> Example:
-        """Its start, which others may share, and the tokens up to its last trained one."""
+        """Its start, which others may share, its first image, and the tokens up to its last trained one."""
         end = int(np.flatnonzero(example.labels != IGNORED)[-1]) + 1
-        both_ends = np.r_[: length // 4, end - length + length // 4 : end]
-        return _part(example, both_ends if end > length else slice(end))
+        head, tail = length // 4, end - length + length // 4
+        if shown := [image for image in example.images if image.end <= end]:
+            first, tail = shown[0], max(tail, shown[-1].end)
+            return _part(example, np.r_[: min(head, first.start), first.start : first.end, tail:end])
+        return _part(example, np.r_[:head, tail:end] if end > length else np.arange(end))
 
     def cut(self, example: Example, record: Record, prompts: Prompts) -> Example:
         """A cut answer gets no stop token, which would teach the model to stop in mid-sentence."""
-        return _part(example, slice(self.tier.max_seq_length))
+        limit = min(self.tier.max_seq_length, len(example.input_ids))
+        end = next((image.start for image in example.images if image.start < limit < image.end), limit)
+        return _part(example, np.arange(end))
 
 
 OBJECTIVE = Chat
@@ -53,7 +58,7 @@ def chat_examples(record: Record, prompts: Prompts, train_on: str) -> list[Examp
     """One example, or one more for each answer whose prompt does not continue the tokens so far."""
     if record.messages is None:
         return [_text_example(record, prompts)]
-    messages, tools = prompts.prepare(record.messages), prompts.text.escape(record.tools)
+    messages, tools = prompts.prepare(record.messages, record.images or ()), prompts.text.escape(record.tools)
     sequences: list[tuple[Ids, Weights]] = []
     for at in _answers(messages, train_on):
         turn = prompts.template.turn(messages[:at], messages[at], tools)
@@ -72,7 +77,17 @@ def chat_examples(record: Record, prompts: Prompts, train_on: str) -> list[Examp
             else:
                 weights[:shared] = 0
         sequences.append((np.concatenate([prompt, completion]), weights))
+    if record.images:
+        return [_with_images(record, ids, weights, prompts) for ids, weights in sequences]
     return [_example(record.id, ids, weights) for ids, weights in sequences]
+
+
+def _with_images(record: Record, ids: Ids, weights: Weights, prompts: Prompts) -> Example:
+    ids, repeats, images = prompts.image_tokens().expand(ids, record.images or ())
+    weights = np.repeat(weights, repeats)
+    for image in images:
+        weights[image.start : image.end] = 0
+    return replace(_example(record.id, ids, weights), images=images)
 
 
 def _answers(messages: Sequence[Message], train_on: str) -> list[int]:
@@ -143,11 +158,15 @@ def _text_example(record: Record, prompts: Prompts) -> Example:
     return _example(record.id, np.array(ids, np.int32), np.ones(len(ids), np.float32))
 
 
-def _part(example: Example, kept: Any) -> Example:
+def _part(example: Example, kept: NDArray[np.int64]) -> Example:
+    """`kept` is in order, and has all of an image's tokens or none."""
     trained, scores = example.labels != IGNORED, example.scores
     if scores is not None:
         scores = scores[(np.cumsum(trained) - 1)[kept][trained[kept]]]
-    return Example(example.id, example.input_ids[kept], example.labels[kept], example.weights[kept], scores)
+    moved = ((image, np.searchsorted(kept, [image.start, image.end]).tolist()) for image in example.images)
+    images = tuple(replace(image, start=start, end=end) for image, (start, end) in moved if end > start)
+    ids, labels, weights = example.input_ids[kept], example.labels[kept], example.weights[kept]
+    return Example(example.id, ids, labels, weights, scores, images)
 
 
 def _example(name: str, input_ids: Ids, weights: Weights) -> Example:

@@ -11,7 +11,7 @@ from tiertune.jobs.data import Curate
 from tiertune.jobs.tokens import Encode
 from tiertune.modeling.prompts import Unencodable
 from tiertune.objectives import objective_for
-from tiertune.records import Record, read_records
+from tiertune.records import IMAGES, Record, read_records
 from tiertune.replay.recorded import RecordedRun
 from tiertune.tokens.base_model import load_prompts
 from tiertune.tokens.encoder import Encoder
@@ -27,8 +27,12 @@ def check_examples(run: RecordedRun, spec: TrainSpec, digests: Sequence[Json]) -
     if findings.faults:
         return
     examples = Examples(spec.tokens / "train", spec.scores)
+    for file in sorted(examples.image_files()):
+        _check_image(run, file.name)
+    if findings.faults:
+        return
     for encoded, stored in zip_longest(_encoded(corpus, spec), examples):
-        if not encoded or not stored or serialized([encoded]) != serialized([stored]):
+        if not encoded or not stored or _content(encoded) != _content(stored):
             tokens = run.results.locate(run.model.of(Encode.stage).request.folder / "train")
             findings.fault(tokens, f"is not what the corpus encodes to, from row {(stored or encoded).id} on")
             break
@@ -45,11 +49,23 @@ def check_examples(run: RecordedRun, spec: TrainSpec, digests: Sequence[Json]) -
         findings.fault(trained_ids, "does not list the rows that the steps hold")
 
 
+def _check_image(run: RecordedRun, name: str) -> None:
+    curated, encoded, name = run.model.of(Curate.stage), run.model.of(Encode.stage), f"{IMAGES}/{name}"
+    run.stored(curated, name)
+    if encoded.subjects.get(f"train/{name}") != curated.subjects.get(name):
+        run.findings.fault(run.stored(encoded, f"train/{name}"), "is not the corpus's image of that name")
+
+
+def _content(example: Example) -> tuple[dict[str, bytes], set[str]]:
+    return serialized([example]), {image.processing for image in example.images}
+
+
 def _encoded(corpus: Path, spec: TrainSpec) -> Iterator[Example]:
     def rows() -> Iterator[Record]:
         return (row for row in read_records(corpus) if spec.tier.reads(row.source))
 
-    prompts = load_prompts(spec.model_folder, spec.tier, conversations=any(row.messages for row in rows()))
+    conversations, images = any(row.messages for row in rows()), corpus.with_name(IMAGES)
+    prompts = load_prompts(spec.model_folder, spec.tier, conversations=conversations, image_folder=images)
     encoder = Encoder(prompts, Encoding.read(spec.tokens / "encoding.json").classes)
     for row in rows():
         with suppress(Unencodable):

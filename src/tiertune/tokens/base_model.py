@@ -10,6 +10,7 @@ from tiertune.errors import UserError
 from tiertune.examples import Encoding
 from tiertune.files import Json, read_json
 from tiertune.modeling.prompts import Prompts
+from tiertune.modeling.prompts.images import ImageTokens
 from tiertune.modeling.prompts.template import with_thinking_switch
 from tiertune.modeling.prompts.tokenizer import load_tokenizer
 
@@ -37,9 +38,11 @@ _BUILT_IN = {
 }
 
 
-def load_prompts(model_folder: Path, tier: Tier, *, conversations: bool = True) -> Prompts:
+def load_prompts(
+    model_folder: Path, tier: Tier, *, conversations: bool = True, image_folder: Path = Path()
+) -> Prompts:
     """The base model's tokenizer with the tier's template. A corpus of plain texts needs no template."""
-    _check_task(_config(model_folder, "config.json"), tier)
+    _check_task(config := _config(model_folder, "config.json"), tier)
     tokenizer = load_tokenizer(model_folder, tier)
     if tokenizer.eos_token is None and (tier.task != "classification" or tokenizer.pad_token is None):
         raise UserError(
@@ -49,8 +52,13 @@ def load_prompts(model_folder: Path, tier: Tier, *, conversations: bool = True) 
     if tokenizer.pad_token is None:
         tokenizer.pad_token = tokenizer.eos_token
     if tier.task == "chat":
+        if (
+            conversations and not tokenizer.chat_template
+        ):  # Some vision models give it to the processor alone.
+            tokenizer.chat_template = _config(model_folder, "chat_template.json").get("chat_template")
         tokenizer.chat_template = with_thinking_switch(_template(tokenizer, tier, conversations)) or None
-    return Prompts(tokenizer, tier)
+    images = ImageTokens(model_folder, tier, image_folder) if config.get("vision_config") else None
+    return Prompts(tokenizer, tier, images)
 
 
 def text_config(model_folder: Path) -> Json:

@@ -51,7 +51,10 @@ def fit_embeddings(model_folder: Path, prompts: Prompts, encoding: Encoding, bui
     added = {number for number in tokenizer.added_tokens_decoder if number < size}
     peers = sorted(added | (set(range(size)) - names.keys()))[-_SAMPLE:]
     # The pad token's row is zero on purpose, and the unknown token has no meaning to learn.
-    if used := sorted((added & trained_on) - {config.get("pad_token_id"), tokenizer.unk_token_id}):
+    unlearnable = {config.get("pad_token_id"), tokenizer.unk_token_id}
+    if prompts.images and Examples(build / "train").images:
+        unlearnable.add(prompts.images.token_id)  # The tower's features take the place of its row.
+    if used := sorted((added & trained_on) - unlearnable):
         for rows in _matrices(model_folder, size):
             untrained.update(_never_learnt(rows, size, used, peers))
     if untrained:

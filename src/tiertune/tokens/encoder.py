@@ -25,6 +25,8 @@ class Encoder:
     def encode(self, record: Record) -> EncodedRow:
         """Raises `Unencodable` for a row to drop. A row is dropped whole, never one answer of several."""
         objective = self._objective
+        if record.images:
+            self.prompts.image_tokens()
         examples = objective.examples(record, self.prompts)
         excess = objective.excess(max(examples, key=lambda example: len(example.input_ids)))
         if excess and self.prompts.settings.overlong == "drop":

@@ -17,7 +17,15 @@ import orjson
 
 from tiertune.chain.cores import on_cores
 from tiertune.errors import UserError
-from tiertune.examples import Example, Examples, append_serialized, serialized, write_examples
+from tiertune.examples import (
+    Example,
+    Examples,
+    Image,
+    append_serialized,
+    serialized,
+    store_images,
+    write_examples,
+)
 from tiertune.files import Json
 from tiertune.modeling.prompts import Unencodable
 from tiertune.records import Record, Split
@@ -41,6 +49,7 @@ class Account:
     answers_with_reasoning: int = 0
     dropped: list[Json] = field(default_factory=list)
     cut: list[Json] = field(default_factory=list)
+    images: dict[Path, Image] = field(default_factory=dict)
 
     def add(self, other: "Account") -> None:
         self.rows += other.rows
@@ -48,6 +57,7 @@ class Account:
         self.answers_with_reasoning += other.answers_with_reasoning
         self.dropped += other.dropped
         self.cut += other.cut
+        self.images |= other.images
 
     def statistics(self) -> Json:
         examples = Examples(self.folder)
@@ -61,7 +71,7 @@ class Account:
             "dropped": len(self.dropped),
             "cut": len(self.cut),
             "length": dict(zip(("min", "median", "p95", "max"), quantiles, strict=True)),
-        }
+        } | ({"images": len(self.images)} if self.images else {})
 
     def reasons(self) -> str:
         """The commonest reasons for dropping, each with its first row."""
@@ -123,6 +133,7 @@ def encode_splits(files: Mapping[Split, Path], encoder: Encoder, build: Path) ->
         account = accounts[part.split]
         account.add(part)
         append_serialized(account.folder, content)
+        store_images(account.folder, part.images.values())
         if time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
             reported = time.monotonic()
             log.info("%s: %s rows encoded so far", account.split, f"{account.rows:,}")
@@ -156,6 +167,8 @@ def _examples(record: Record, encoder: Encoder, account: Account) -> list[Exampl
     account.rows += 1
     account.answers += len(answers)
     account.answers_with_reasoning += sum(bool(answer.get("reasoning_content")) for answer in answers)
+    if record.images:
+        account.images |= {image.file: image for example in row.examples for image in example.images}
     if row.cut:
         account.cut.append({"id": record.id, "reason": row.cut, "split": account.split})
     return row.examples

@@ -66,6 +66,8 @@ def _log_account(account: Account, prompts: Prompts) -> None:
             split=split, **counts, **counts["length"]
         )
     )
+    if account.images:
+        log.info("%s: they show %s images, whose tokens carry no loss.", split, f"{len(account.images):,}")
     if account.dropped:
         log.warning("%s: %d rows are in dropped.jsonl: %s.", split, len(account.dropped), account.reasons())
     if unknown := _unknown_tokens(account, prompts):

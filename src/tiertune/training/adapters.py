@@ -20,6 +20,7 @@ from tiertune.modeling.architecture import (
     projections,
     text_model,
     unwrapped,
+    vision_projections,
 )
 from tiertune.modeling.experts import use_shared_experts
 
@@ -31,7 +32,8 @@ _PEFT_PREFIX = "base_model.model."
 
 def adapted_modules(shapes: Model, tier: Tier) -> list[str]:
     """The full names, in the published model, of the projections that get an adapter."""
-    return _chosen(list(projections(shapes)), shapes, tier)
+    tower = list(vision_projections(shapes)) if tier.train_vision else []
+    return [*tower, *_chosen(list(projections(shapes)), shapes, tier)]
 
 
 def adapted_experts(shapes: Model, tier: Tier) -> list[str]:

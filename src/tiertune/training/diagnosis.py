@@ -9,13 +9,14 @@ import torch
 from tiertune.chain.pins import read_pin
 from tiertune.chain.plan import Plan
 from tiertune.config import Tier
-from tiertune.examples import Examples
+from tiertune.examples import Examples, needs_transformers
 from tiertune.findings import Finding
 from tiertune.jobs.training import Train
 from tiertune.modeling.architecture import Model, projections, skeleton
 from tiertune.modeling.device import Runtime, choose_runtime
 from tiertune.objectives import objective_for
 from tiertune.training.download import HubModel
+from tiertune.training.images import check_images
 from tiertune.training.preflight import check_download, check_tier
 from tiertune.training.sampler import Sampler
 
@@ -41,10 +42,14 @@ def diagnose(
         return
 
     shapes = skeleton(job.base_model.model_folder, tier)
-    runtime = choose_runtime(tier, shapes.config.model_type)
+    runtime = choose_runtime(
+        tier, None if needs_transformers(job.encode.folder) else shapes.config.model_type
+    )
     examples = Examples(job.encode.folder / "train")
     group_size = objective_for(tier).group_size
     yield from check_tier(tier, shapes, runtime, int(examples.lengths.max()) * group_size, Path())
+    held_out = Examples(job.encode.folder / "eval") if tier.evaluates_while_training else None
+    yield from check_images(tier, runtime.backend, examples, held_out)
 
     sampler = Sampler(examples.ids, tier, job.project.config.seed, group_size)
     tokens, trained = (sampler.total(sizes.tolist()) for sizes in (examples.lengths, examples.trained_tokens))

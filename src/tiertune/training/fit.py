@@ -16,6 +16,7 @@ from tiertune.training import adapters, starting
 from tiertune.training.checkpoint_layout import LAST_CHECKPOINT
 from tiertune.training.checkpoints import Checkpoint, Checkpoints
 from tiertune.training.dropout import without_dropout
+from tiertune.training.images import check_images, checking_images, first_with_image
 from tiertune.training.loop import train_to_the_end
 from tiertune.training.memory import Footprint, MemoryPlan
 from tiertune.training.methods import method_for
@@ -73,6 +74,7 @@ def prepare(
             f"{spec.name} evaluates after each epoch, and no row is held out. Raise "
             "`data.eval_fraction`, or remove `eval_each_epoch`, `keep_best` and `early_stopping_patience`."
         )
+    refuse(check_images(tier, runtime.backend, examples, held_out))
     checkpoints = Checkpoints(spec.scratch / "checkpoints", tier.keep_checkpoints, ranks)
     last = checkpoints.newest()
     if last is None and spec.continues:
@@ -93,8 +95,10 @@ def prepare(
         ranks.shard(model, runtime)
     strategy = Strategy(Loss(model, encoding, runtime, objective), tier, memory, ranks)
     method = method_for(model, tier, spec.seed)
-    with method.as_in_a_step():
-        first_step = [examples[position] for position in sampler.positions(1)]
+    splits = [examples, held_out] if held_out else [examples]
+    with method.as_in_a_step(), checking_images(spec, strategy.loss, splits, while_training):
+        first_step = first_with_image(examples, objective.group_size)
+        first_step += [examples[position] for position in sampler.positions(1)]
         stepper, check = check_shortcuts(strategy, objective, first_step)
     if runtime.unsloth_kernels:
         forget_earlier_passes()
@@ -135,8 +139,8 @@ def _load(
         model = load_base(spec.model_folder, tier, runtime, encoding, seed=spec.seed, training=True)
         if tier.has_adapter:
             model = adapters.attach(model, tier, targets, spec.seed, steps, starting.trained_tokens(spec))
-        elif text_model(model)[1] is not model.base_model:
-            # Text never reaches a vision tower, and weight decay must not either.
+        elif text_model(model)[1] is not model.base_model and not tier.train_vision:
+            # Weight decay would change the tower, even where no image reaches it.
             model.base_model.requires_grad_(False)
             text_model(model)[1].requires_grad_(True)
         if memory.checkpointing:

@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from tiertune.config import Tier
 from tiertune.errors import UserError
 from tiertune.examples import Examples
 from tiertune.files import commit, read_json
 from tiertune.modeling.losses import Loss, each_example
+from tiertune.modeling.prompts.images import has_processor, read_processing
 from tiertune.training.cpu.fused import use_faster_multiplication
 
 log = logging.getLogger(__name__)
@@ -41,6 +43,16 @@ def write_scores(loss: Loss, examples: Examples, scratch: Path, out: Path) -> No
         for block in blocks:
             with block.open("rb") as part:
                 shutil.copyfileobj(part, whole)
+
+
+def require_same_processor(examples: Examples, teacher: Path, student: Tier, teacher_name: str) -> None:
+    """`teacher` holds its base model, which is given the student's pixels and image tokens."""
+    image = examples.first_image()
+    if image and not (has_processor(teacher) and read_processing(teacher, student) == image.processing):
+        raise UserError(
+            f"The student's rows have images, and the teacher {teacher_name} does not read images as the "
+            "student does. Choose two models with the same image processor."
+        )
 
 
 def require_same_tokenizer(student: Path, teacher: Path, teacher_name: str) -> None:

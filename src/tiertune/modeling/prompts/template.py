@@ -18,7 +18,7 @@ from jinja2 import TemplateError
 from tiertune.errors import UserError
 from tiertune.files import Json
 from tiertune.modeling.prompts.rendering import compiled
-from tiertune.modeling.prompts.text import TextTokenizer, Unencodable
+from tiertune.modeling.prompts.text import IMAGE, TextTokenizer, Unencodable
 from tiertune.records import Message
 
 THINK_OPEN, THINK_CLOSE = "<think>\n", "\n</think>\n\n"
@@ -47,7 +47,9 @@ class ChatTemplate:
     def __init__(self, tokenizer: Any, text: TextTokenizer) -> None:
         self._source: str = tokenizer.get_chat_template()
         self._special_tokens: Json = tokenizer.special_tokens_map
+        self._needs_parts = False
         try:
+            self._needs_parts = _ASKED not in self._render([_QUESTION], prompt=True)
             closing = self._render([_QUESTION, {"role": "assistant", "content": _SAID}]).partition(_SAID)[2]
             self._reasoning_key = self._find_reasoning_key()
             end = text.first_control_token(closing)
@@ -78,7 +80,7 @@ class ChatTemplate:
             # Turns are mostly rendered in order, and searching on from the last keeps a long chat quick.
             if (found := prompt.find(message["content"].strip(), reached)) >= 0:
                 reached = found
-            elif not _holds(prompt, message["content"]):
+            elif not all(_holds(prompt, text) for text in message["content"].split(IMAGE)):
                 if message["role"] == "tool":
                     raise UserError(f"The chat template cannot render tool output. {_NO_TOOLS}")
                 raise Unencodable(f"the chat template leaves out a {message['role']} turn")
@@ -126,6 +128,13 @@ class ChatTemplate:
         if prompt.endswith(THINK_OPEN) or (self._opening and text.startswith(self._opening)):
             return text.removeprefix(self._opening).strip(), ""
         return "", text
+
+    def shows_images(self, token: str) -> bool:
+        """Whether it writes this token where a turn has an image."""
+        try:
+            return self._render([{"role": "user", "content": IMAGE + _ASKED}]).count(token) == 1
+        except Unencodable:
+            return False
 
     def source(self, *, thinking: bool) -> str:
         """The template's text, changed only if it would not by default give the prompt for `thinking`."""
@@ -198,7 +207,7 @@ class ChatTemplate:
         try:
             return compiled(self._source).render(
                 self._special_tokens,
-                messages=messages,
+                messages=[_in_parts(each, self._needs_parts) for each in messages],
                 tools=tools or None,
                 documents=None,
                 add_generation_prompt=prompt,
@@ -220,6 +229,16 @@ def with_thinking_switch(source: str) -> str:
         "{%- if enable_thinking is defined and not enable_thinking"
         " and rendered.endswith('<think>\\n') %}{{ '\\n</think>\\n\\n' }}{% endif %}"
     )
+
+
+def _in_parts(message: Json, always: bool) -> Json:
+    """A turn's images and text as a list. Some vision models' templates read no other form."""
+    content = message["content"] or ""
+    if not (always or IMAGE in content):
+        return message
+    pieces = filter(None, re.split(f"({IMAGE})", content))
+    parts = [{"type": "image"} if piece == IMAGE else {"type": "text", "text": piece} for piece in pieces]
+    return message | {"content": parts or [{"type": "text", "text": ""}]}
 
 
 def _with_reasoning(message: Json, key: str, reasoning: str) -> Json:

@@ -17,6 +17,9 @@ from tiertune.modeling.prompts.splitting import BETWEEN_WORDS, dividing_markers,
 SEAM = "\ufdd0"
 """No token spans it and it gives none itself. Unicode reserves it for a program's internal use."""
 
+IMAGE = 2 * SEAM
+"""Where an escaped turn shows an image. No one's text can hold it."""
+
 _THINK_TAGS = ("<think>", "</think>")
 _CONTEXT_CHARACTERS = 64
 # Turns are met again within their own chat, and words all through a corpus.

@@ -72,8 +72,9 @@ class Prefix:
 
 
 def shared_length(examples: Sequence[Example]) -> int:
-    """It ends before the first position that predicts a trained token."""
-    length = min((int(np.argmax(example.labels != IGNORED)) - 1 for example in examples), default=0)
+    """It ends before the first position that predicts a trained token, and before any image."""
+    ends = [int(np.argmax(example.labels != IGNORED)) - 1 for example in examples]
+    length = min([*ends, *(image.start for example in examples for image in example.images)], default=0)
     if length <= 0:
         return 0
     starts = np.stack([example.input_ids[:length] for example in examples])
