@@ -1,4 +1,4 @@
-"""Snakemake's own options, as docs/reruns.md describes them."""
+"""What Snakemake's own options do, given that content decides what reruns."""
 
 import pytest
 
