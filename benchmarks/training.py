@@ -7,6 +7,9 @@
 
 DATA is a folder with PubMedQA's ori_pqal.json, under that name or as pubmedqa_labeled.json. Every step is
 the same conversations, so no contender's shuffling can give it other work. Use a quiet machine.
+
+A peer's best settings are micro-batches grouped by length, at the fastest of --best-batch, with no gradient
+checkpointing, fused AdamW and tiertune's allocator settings. --scaling cuts every example to 256 tokens.
 """
 
 import argparse

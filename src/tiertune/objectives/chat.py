@@ -75,7 +75,7 @@ def chat_examples(record: Record, prompts: Prompts, train_on: str) -> list[Examp
                 weights[:shared] = earlier_weights
                 sequences.pop()
             else:
-                weights[:shared] = 0
+                weights[:shared] = 0  # Under `train_on: all`, the earlier example trains these.
         sequences.append((np.concatenate([prompt, completion]), weights))
     if record.images:
         return [_with_images(record, ids, weights, prompts) for ids, weights in sequences]

@@ -110,6 +110,7 @@ def _means(run: Run, shapes: Model) -> Json:
         "opening_check": asdict(run.opening_check),
         "strategies": run.history.strategies,
         "hardware": runtime.device_name if runtime.on_gpu else f"{runtime.device_name} (CPU)",
+        # `replay` tells CPUs of one name apart by this.
         "cpu_instructions": None if runtime.on_gpu else torch.backends.cpu.get_cpu_capability(),
         "framework": ", ".join(f"{name} {version(name)}" for name in used),
         "settings": tier.model_dump(mode="json"),

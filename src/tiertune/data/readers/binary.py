@@ -31,6 +31,7 @@ def columnar_rows(path: Path, start: bytes) -> Iterator[RawRow]:
 
 
 def _batches(path: Path, start: bytes) -> Iterator[Any]:
+    """A compressed Arrow batch, and eight delta-encoded rows, are expanded before they can be measured."""
     import pyarrow.parquet as pq
 
     with path.open("rb") as stored:
