@@ -31,6 +31,7 @@ BUILD_cuda := cuda
 
 run: install
 	$(BIN)/snakemake --cores 1 results/tier1/final results/tier1/eval/report.html
+	@echo "To have those commands in this shell: . .venv/bin/activate"
 
 install: .venv/installed-cpu
 
@@ -42,11 +43,11 @@ install-gpu:
 
 .venv/installed-%: envs/%.txt envs/torch.txt
 	@envs/preflight.sh venv $* .venv
-	envs/install.sh .venv $*
+	@envs/install.sh .venv $*
 	@TORCH_CUDA=$(TORCH_CUDA) $(BIN)/python envs/check_torch.py $(or $(BUILD_$*),any) >/dev/null \
 		|| { echo "Remove .venv, and run this again." >&2; exit 1; }
-	$(BIN)/uv pip install --python .venv/bin/python --system-certs --no-deps --editable .
-	touch $@
+	@$(BIN)/uv pip install --quiet --python .venv/bin/python --system-certs --no-deps --editable .
+	@touch $@
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses 2 $(ARGS)

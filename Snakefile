@@ -26,7 +26,7 @@ onstart:
 
 
 onsuccess:
-    this.due.refuse_skipped()
+    this.finish()
 
 
 rule all:

@@ -4,15 +4,15 @@ set -eu
 venv=$1 lock=$2 envs=$(dirname "$0")
 python=$venv/bin/python base=${PYTHON:-python3}
 TORCH_CUDA=${TORCH_CUDA:-$("$envs/host.sh" cuda)}
-export TORCH_CUDA
+export TORCH_CUDA PIP_QUIET="${PIP_QUIET:-2}" PIP_DISABLE_PIP_VERSION_CHECK=1
 case $TORCH_CUDA in
 13.0 | 12.8) ;;
 *) echo "TORCH_CUDA is 13.0 or 12.8, not '$TORCH_CUDA'." >&2 && exit 1 ;;
 esac
 
 if [ ! -x "$python" ]; then
-    "$base" -c 'import sys; sys.version_info >= (3, 11) or sys.exit(
-        "tiertune needs Python 3.11 or later. Name one: make PYTHON=python3.12")'
+    "$base" -c 'import sys; sys.version_info[:2] in ((3, 11), (3, 12)) or sys.exit(
+        "tiertune needs Python 3.11 or 3.12, and this is " + sys.version.split()[0] + ". Name one: make PYTHON=python3.12")'
     # A PyTorch image has a torch that suits its card. The new environment borrows it, and changes nothing there.
     case $lock in
     rocm) borrowed=$("$base" "$envs/check_torch.py" hip) || {
@@ -26,6 +26,8 @@ if [ ! -x "$python" ]; then
         echo "$borrowed" >"$("$python" -c 'import site; print(site.getsitepackages()[0])')/borrowed-torch.pth"
     fi
 fi
+
+echo "Installing into $venv. The first time takes some minutes."
 
 has() {
     "$python" -c "import importlib.util as u, sys; sys.exit(not u.find_spec('$1'))"
@@ -47,7 +49,7 @@ elif [ "$TORCH_CUDA" = 12.8 ]; then
 elif [ "$lock" = cuda ] || [ "$(uname)" != Linux ] || [ "$("$envs/host.sh" card)" = cuda ]; then
     "$python" -m pip install --requirement "$envs/torch.txt"
 elif install_cpu_torch --no-index >/dev/null 2>&1; then
-    echo "Installed torch from a local wheel."
+    : A local wheel was at hand.
 else
     install_cpu_torch --index-url "${TORCH_INDEX:-https://download.pytorch.org/whl/cpu}"
 fi
@@ -59,7 +61,7 @@ _, minor, patch = version("torch").partition("+")[0].split(".")[:3]
 print(f"0.{int(minor) + 15}.{patch}")')"
 fi
 
-"$python" -m pip install --quiet --require-hashes --ignore-installed --requirement "$envs/uv.txt"
+"$python" -m pip install --require-hashes --ignore-installed --requirement "$envs/uv.txt"
 # Without bytecode every job would compile torch and transformers again wherever they are read-only.
-"$venv/bin/uv" pip install --python "$python" --system-certs --compile-bytecode \
+"$venv/bin/uv" pip install --quiet --python "$python" --system-certs --compile-bytecode \
     --no-deps --require-hashes --requirement "$envs/$lock.txt"

@@ -17,6 +17,7 @@ from tiertune.jobs.cascade import THRESHOLDS, Certify
 from tiertune.jobs.data import Curate
 from tiertune.jobs.evaluation import Evaluate
 from tiertune.jobs.models import FetchModel
+from tiertune.logs import NOTICE
 from tiertune.records import read_origins, read_records
 from tiertune.serving.published import model_digest
 
@@ -73,4 +74,4 @@ if __name__ == "__main__":
         job = Certify.from_command_line()
         run(job, partial(certify, job))
         lines = summary_lines(read_json(job.folder / THRESHOLDS))
-        log.info("%s", "\n  ".join([*lines, f"See {job.published()['report.html']}"]))
+        log.log(NOTICE, "%s", "\n  ".join([*lines, f"See {job.published()['report.html']}"]))

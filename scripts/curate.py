@@ -20,6 +20,7 @@ from tiertune.errors import exit_on_user_error
 from tiertune.files import write_json
 from tiertune.jobs.data import Curate, Ingest
 from tiertune.jobs.generation import SHOWN, generated_sources
+from tiertune.logs import NOTICE
 
 log = logging.getLogger("tiertune.curate")
 
@@ -51,7 +52,9 @@ def curate(job: Curate, work: Work) -> None:
     for warning in summary["warnings"]:
         log.warning("Warning: %s", warning)
     tests = f"{summary['test']} test, " * bool(summary["test"])
-    log.info(f"Read %(read)d rows: %(train)d train, %(eval)d eval, {tests}%(rejected)d rejected.", summary)
+    log.log(
+        NOTICE, f"Read %(read)d rows: %(train)d train, %(eval)d eval, {tests}%(rejected)d rejected.", summary
+    )
 
 
 if __name__ == "__main__":

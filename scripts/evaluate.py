@@ -16,6 +16,7 @@ from tiertune.evaluation.report import build_report
 from tiertune.files import read_json, write_json
 from tiertune.jobs.data import Curate
 from tiertune.jobs.evaluation import Evaluate
+from tiertune.logs import NOTICE
 
 log = logging.getLogger("tiertune.evaluate")
 
@@ -64,6 +65,8 @@ if __name__ == "__main__":
     with exit_on_user_error():
         job = Evaluate.from_command_line()
         run(job, partial(evaluate, job))
-        log.info(
-            "%s", "\n  ".join([*summary_lines(read_json(job.folder / "report.json")), f"See {job.page}"])
+        log.log(
+            NOTICE,
+            "%s",
+            "\n  ".join([*summary_lines(read_json(job.folder / "report.json")), f"See {job.page}"]),
         )

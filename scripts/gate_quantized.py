@@ -18,6 +18,7 @@ from tiertune.files import link_or_copy, read_json, remove, write_json
 from tiertune.jobs.data import Curate
 from tiertune.jobs.export import REPORT
 from tiertune.jobs.quantized import MODEL_FILE, GateQuantized
+from tiertune.logs import NOTICE
 
 log = logging.getLogger("tiertune.gate_quantized")
 
@@ -53,7 +54,7 @@ def gate_quantized(job: GateQuantized, work: Work) -> None:
 
     file = read_json(job.quantize.folder / "file.json")
     report = beside_trained(file, own, evidence.pairs, trained, trained_pairs, settings, seed)
-    log.info("%s", "\n  ".join(summary_lines(job.target, report)))
+    log.log(NOTICE, "%s", "\n  ".join(summary_lines(job.target, report)))
     enforce(job.target, own, trained)
     link_or_copy(job.quantize.folder / MODEL_FILE, work.out / MODEL_FILE)
     write_json(work.out / REPORT, report)

@@ -13,6 +13,7 @@ from tiertune.examples import needs_transformers
 from tiertune.files import Json, read_json
 from tiertune.jobs.scores import Score
 from tiertune.jobs.training import CONTINUES, Train
+from tiertune.logs import NOTICE
 from tiertune.training import launch
 from tiertune.training.spec import TrainSpec
 
@@ -33,7 +34,7 @@ def resolve(job: Train) -> Json:
 def train(job: Train, tier: Tier, work: Work) -> None:
     continues = work.request.found.get(CONTINUES)
     if continues:
-        log.info("%s  continuing the finished run of %d epochs", job.name, continues["num_epochs"])
+        log.log(NOTICE, "%s  continuing the finished run of %d epochs", job.name, continues["num_epochs"])
     spec = TrainSpec(
         name=job.name,
         tier=tier,

@@ -14,6 +14,10 @@ class UserError(Exception):
     """One paragraph that names the file, line or config key at fault, and the way out."""
 
 
+class AlreadyShown(UserError):
+    """Another process has printed the cause, which should stay the last thing on the screen."""
+
+
 @contextmanager
 def exit_on_user_error() -> Iterator[None]:
     """End the process with the message alone. Any other exception is our bug and keeps its traceback."""
@@ -22,6 +26,8 @@ def exit_on_user_error() -> Iterator[None]:
     except KeyboardInterrupt:
         logging.getLogger("tiertune").error("Stopped.")
         sys.exit(128 + signal.SIGINT)
+    except AlreadyShown:
+        sys.exit(1)
     except UserError as error:
         message = str(error)
     except OSError as error:

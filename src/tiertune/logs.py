@@ -14,6 +14,13 @@ from dotenv import dotenv_values
 from tiertune.terminal import printable
 from tiertune.urls import scrubbed
 
+NOTICE = 25
+"""A result, which a run shows. Lines at INFO are progress and detail, and stay in the job's log."""
+logging.addLevelName(NOTICE, "NOTICE")
+
+IS_FOLLOWED = "TIERTUNE_LOG_IS_FOLLOWED"
+"""Set in a job, and so in its ranks, when the workflow shows its log."""
+
 _FROM_DOTENV = ("HF_TOKEN", "LOG_LEVEL")
 _LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
 
@@ -21,6 +28,13 @@ _LEVELS = ("DEBUG", "INFO", "WARNING", "ERROR", "CRITICAL")
 class _Redacting(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return _redacted(super().format(record))
+
+
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """That the disk is full cannot be written to it."""
+        if record.levelno >= logging.WARNING and os.environ.get(IS_FOLLOWED):
+            sys.stderr.write(_redacted(record.getMessage()) + "\n")
 
 
 def _redacted(text: str) -> str:
@@ -48,13 +62,15 @@ def start_logging(log_file: Path | None = None) -> None:
     terminal = logging.StreamHandler()
     terminal.setFormatter(_Redacting("%(message)s"))
     logger = logging.getLogger("tiertune")
-    logger.handlers = [terminal]
+    logger.handlers = [] if log_file and os.environ.get(IS_FOLLOWED) else [terminal]
     logger.propagate = False
     if log_file:
         log_file.parent.mkdir(parents=True, exist_ok=True)
-        file = logging.FileHandler(log_file, encoding="utf-8")
+        file = _LogFile(log_file, encoding="utf-8")
         file.setFormatter(_Redacting("%(asctime)s %(levelname)s %(message)s"))
         logger.addHandler(file)
+    # With AVX-512 it asks for a package whose kernels we do not use.
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
 
     level = (os.environ.get("LOG_LEVEL") or "INFO").upper()
     logger.setLevel(level if level in _LEVELS else "INFO")

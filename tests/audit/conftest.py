@@ -12,7 +12,8 @@ from tiertune.jobs.training import Publish
 def unbroken(tmp_path_factory, tiny_llama):
     """Built once, through Snakemake, as far as the report. Tests that change anything take `built`."""
     project = audited.create(tmp_path_factory.mktemp("unbroken") / "project", tiny_llama)
-    project.snakemake(audited.REPORT, env={"TZ": "UTC", "LC_ALL": "C.UTF-8", "PYTHONHASHSEED": "1"})
+    done = project.snakemake(audited.REPORT, env={"TZ": "UTC", "LC_ALL": "C.UTF-8", "PYTHONHASHSEED": "1"})
+    (project.path.parent / "shown.txt").write_text(done.stdout)
     return project
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from support import audited
 from support.audited import FINAL, REPORT, SAVE_STEPS, lasting_bytes
-from support.interruptions import checkpoints, running, steps_trained
+from support.interruptions import checkpoints, forget_logged_steps, logged_steps, running
 
 KILLS = int(os.environ.get("TIERTUNE_KILLS", "100"))
 _ATTEMPTS = 10
@@ -54,7 +54,7 @@ def test_run_broken_in_every_way_ends_with_the_unbroken_runs_bytes(unbroken, tin
         assert "Another run is at work" in second.stdout
         assert {path: path.stat().st_mtime_ns for path in (project / "results/store").rglob("*.*")} == before
         run.signal_all(signal.SIGCONT)
-        reached = steps_trained(run.output)[-1]
+        reached = logged_steps(project)[-1]
         assert run.freeze_when(lambda: run.has_logged_step(reached + 1)), run.output
 
     # Mid-checkpoint.
@@ -64,7 +64,7 @@ def test_run_broken_in_every_way_ends_with_the_unbroken_runs_bytes(unbroken, tin
         assert run.freeze_when(lambda: run.has_logged_step(saved + 2 * SAVE_STEPS) and is_writing()), (
             run.output
         )
-    assert steps_trained(run.output)[0] == saved + 1
+    assert logged_steps(project)[0] == saved + 1
 
     # A truncated newest checkpoint, then a disk too full for the next one.
     *_, whole, newest = checkpoints(project)
@@ -78,7 +78,7 @@ def test_run_broken_in_every_way_ends_with_the_unbroken_runs_bytes(unbroken, tin
     assert "The disk is full" in full.stdout
     assert "Traceback" not in full.stdout
     # What does not fit may be a replay point on the way there.
-    assert whole + 1 == steps_trained(full.stdout)[0] <= steps_trained(full.stdout)[-1] <= newest
+    assert whole + 1 == logged_steps(project)[0] <= logged_steps(project)[-1] <= newest
 
     # SIGTERM to Snakemake alone, as a machine that is being reclaimed may send it.
     with running(project, REPORT) as run:
@@ -86,16 +86,16 @@ def test_run_broken_in_every_way_ends_with_the_unbroken_runs_bytes(unbroken, tin
         run.process.terminate()
         run.signal_all(signal.SIGCONT)
         assert run.process.wait() != 0
-    assert steps_trained(run.output)[0] == whole + 1
+    assert logged_steps(project)[0] == whole + 1
     saved = checkpoints(project)[-1]
-    assert saved == steps_trained(run.output)[-1] < steps
+    assert saved == logged_steps(project)[-1] < steps
 
     # In the second epoch.
     with running(project, REPORT) as run:
         assert run.freeze_when(lambda: run.has_logged_step(max(saved, steps // 2) + SAVE_STEPS + 1)), (
             run.output
         )
-    assert steps_trained(run.output)[0] == saved + 1
+    assert logged_steps(project)[0] == saved + 1
     assert len(checkpoints(project)) <= 4
     saved = checkpoints(project)[-1]
     assert steps // 2 < saved < steps
@@ -105,9 +105,10 @@ def test_run_broken_in_every_way_ends_with_the_unbroken_runs_bytes(unbroken, tin
 
     with running(project, REPORT) as run:
         assert run.freeze_when(sees(project, "results/store/predict/*.work/out")), run.output
-    assert steps_trained(run.output) == []
+    assert logged_steps(project) == []
 
-    assert steps_trained(project.snakemake(REPORT).stdout) == []
+    project.snakemake(REPORT)
+    assert logged_steps(project) == []
     assert project.json(f"{FINAL}/training_metadata.json")["resumed_from_step"] == saved
     assert_equals_unbroken(project, unbroken)
 
@@ -147,8 +148,9 @@ def test_run_killed_at_random_moments_ends_with_the_unbroken_runs_bytes(unbroken
             if kills < KILLS:
                 killed, output = kill_at_random(project, dice)
             else:
+                forget_logged_steps(project)
                 killed, output = False, project.snakemake(REPORT).stdout
             kills += killed
-            assert steps_trained(output)[:1] in ([], [max(saved, default=0) + 1]), output
+            assert logged_steps(project)[:1] in ([], [max(saved, default=0) + 1]), output
         assert_equals_unbroken(project, unbroken)
     print(f"{kills} kills in {number} builds")

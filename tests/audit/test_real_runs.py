@@ -93,7 +93,7 @@ def test_a_benchmark_that_cannot_be_fetched_stops_the_build_before_training(proj
     (project / "tasks").mkdir()
     (project / "tasks/quiz.yaml").write_text("task: quiz\nmetadata: 2025-02-30")
     done = project.snakemake("--keep-going", FINAL, check=False)
-    assert "Error in rule fetch_benchmarks" in done.stdout
+    assert "fetch_benchmarks.all failed" in done.stdout
     assert builds(project, "encode") and not (project / "results/store/train").exists()
 
 

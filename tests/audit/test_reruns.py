@@ -114,7 +114,7 @@ def test_failed_retrain_leaves_the_adapter_whole_and_is_not_called_up_to_date(bu
         FINAL, check=False, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
     )
     assert failed.returncode != 0
-    assert "step 1/" in failed.stdout
+    assert "step 1/" in (built / "results/logs/train.tier1.log").read_text()
     assert lasting_bytes(built) == lasting_bytes(unbroken)
     assert command(built, "verify", FINAL)[0] == 0
     assert jobs_run(built.snakemake("--dry-run", FINAL)) == {"train.tier1", "publish.tier1"}

@@ -92,7 +92,7 @@ def builds(project, stage):
 
 
 def jobs_run(done):
-    return set(re.findall(r"^Job \d+: ([\w.-]+):", done.stdout, re.MULTILINE))
+    return set(re.findall(r"^(?:Job \d+:|\[\d+/\d+\]) ([\w-]+\.[\w.-]+)", done.stdout, re.MULTILINE))
 
 
 def lasting_bytes(project, *folders):

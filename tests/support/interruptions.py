@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 import psutil
 
 _PATIENCE_SECONDS = 900
+_TRAINING_LOGS = "results/logs/train.*.log"
 
 
 class Run:
@@ -50,12 +51,13 @@ class Run:
                     time.sleep(0.01)
 
     def has_logged_step(self, step):
-        return any(int(logged) >= step for logged in re.findall(r" step (\d+)/", self.output))
+        return any(logged >= step for logged in logged_steps(self.project))
 
 
 @contextmanager
 def running(project, *arguments, **options):
     """A run in a process group of its own. What is left of it at the end of the block gets SIGKILL."""
+    forget_logged_steps(project)
     output = project.path.parent / f"run-{time.time_ns()}.log"
     with output.open("wb") as file:
         process = subprocess.Popen(
@@ -81,3 +83,14 @@ def checkpoints(project):
 
 def steps_trained(output):
     return [int(step) for step in re.findall(r" step (\d+)/", output)]
+
+
+def logged_steps(project):
+    with suppress(FileNotFoundError):
+        return [step for log in project.path.glob(_TRAINING_LOGS) for step in steps_trained(log.read_text())]
+    return []
+
+
+def forget_logged_steps(project):
+    for log in project.path.glob(_TRAINING_LOGS):
+        log.unlink()

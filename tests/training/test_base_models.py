@@ -68,7 +68,7 @@ def test_a_hub_model_is_pinned_and_the_token_is_sent_but_never_written(project, 
         # On a replacement machine the cache is empty, and the branch has moved on.
         hub.main = "b" * 40
         shutil.rmtree(project / "cache")
-        assert "step 1/1" not in project.snakemake("results/tier1/final", env=variables).stdout
+        assert "examples in 1 steps" not in project.snakemake("results/tier1/final", env=variables).stdout
     assert [path.name for path in (project / "cache").glob("hub/*/snapshots/*")] == ["a" * 40]
     adapter = project.json("results/tier1/final/adapter_config.json")
     assert (adapter["base_model_name_or_path"], adapter["revision"]) == (REPOSITORY, "a" * 40)

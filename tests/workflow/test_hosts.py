@@ -168,3 +168,12 @@ def test_gpu_check_runs_in_the_image_file_or_else_without_a_container(host):
     assert not (host.checkout / ".venv").exists()
     host.tool("nvidia-smi", "exit 1")
     assert "Checking in tiertune-cuda.sif" in host.make("gpu-check", f"DIR={host.folder}").stdout
+
+
+@pytest.mark.parametrize("minor", [10, 13])
+def test_a_python_that_the_readme_does_not_name_is_refused(host, minor):
+    pretend = f"import sys; sys.version_info = (3, {minor}, 0)"
+    host.tool("python3", f'[ "$1" = -c ] && exec {sys.executable} -c "{pretend}; $2"')
+    done = host.make("install")
+    assert done.returncode != 0 and "needs Python 3.11 or 3.12" in done.stdout
+    assert "Python 3.11 or 3.12" in (CHECKOUT / "README.md").read_text()

@@ -55,8 +55,8 @@ def comparison(report: Json) -> Iterator[str]:
 
 def inventory(report: Json) -> Iterator[str]:
     for build in report["builds"]:
-        size, name = _size([build]), build["name"] or "-"
-        yield f"{build['state']:<10}  {size:>9}  {build['made']}  {build['path']}  {name}"
+        name = build["name"] or "-"
+        yield f"{build['state']:<10}  {size(build['bytes']):>9}  {build['made']}  {build['path']}  {name}"
     if report["freed"]:
         yield f"Freed {len(report['freed'])} builds, {_size(report['freed'])}."
     for state, option in (("unused", "--free"), ("unfinished", "--free-unfinished")):
@@ -101,6 +101,9 @@ def _short(value: object) -> str:
     return "none" if value is None else re.sub(r"\b([0-9a-f]{12})[0-9a-f]{28,}\b", r"\1", str(value))
 
 
+def size(count: int) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+
+
 def _size(builds: Sequence[Json]) -> str:
-    size = sum(build["bytes"] for build in builds)
-    return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
+    return size(sum(build["bytes"] for build in builds))

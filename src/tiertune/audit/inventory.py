@@ -11,7 +11,7 @@ from typing import Literal
 from tiertune.audit.lineage import stored_inheritance
 from tiertune.audit.results_folder import ResultsFolder, shown
 from tiertune.audit.stored_rows import REMAINS
-from tiertune.chain.locks import lock
+from tiertune.chain.locks import is_held, lock
 from tiertune.chain.project import RUN_LOCK
 from tiertune.chain.seals import sealed_folders, statement_files
 from tiertune.chain.signing import BUNDLE_SUFFIX
@@ -20,7 +20,7 @@ from tiertune.config import Config
 from tiertune.errors import UserError
 from tiertune.files import files_under, remove
 
-State = Literal["in use", "unused", "unfinished"]
+State = Literal["in use", "unused", "unfinished", "running"]
 
 
 @dataclass(frozen=True)
@@ -93,8 +93,13 @@ def _describe(folder: Path, used_by: list[str]) -> Build:
     with suppress(Damaged):
         statement = Statement.of_build(folder)
         name, made = statement.name, statement.finished
-    size = sum(path.stat().st_size for path in files_under(folder).values())
+    size = 0
+    for path in files_under(folder).values():
+        with suppress(FileNotFoundError):  # A running job deletes its older checkpoints.
+            size += path.stat().st_size
     state: State = "unfinished" if folder.suffix == UNFINISHED else "in use" if used_by else "unused"
+    if state == "unfinished" and is_held(folder.with_suffix(".lock")):
+        state = "running"
     return Build(shown(folder), name, made, size, state, used_by)
 
 

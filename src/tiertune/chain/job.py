@@ -1,6 +1,7 @@
 """What a stage declares about itself. Planning, caching, provenance and publishing all follow from it."""
 
 import argparse
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +13,7 @@ from tiertune.chain.store import RECEIPTS, STATEMENT, Damaged, Receipt, Request,
 from tiertune.config import load_config
 from tiertune.errors import RUN_AGAIN, UserError
 from tiertune.files import Json
-from tiertune.logs import start_logging
+from tiertune.logs import IS_FOLLOWED, start_logging
 from tiertune.offline import disable_telemetry, go_offline
 from tiertune.startup import collect_garbage_rarely, hide_from_probes
 
@@ -139,7 +140,10 @@ class Job:
         parser.add_argument("--configfile", type=Path, default=Path("config.yaml"))
         parser.add_argument("--snapshot", type=Path, help="the workflow's checked copy of the config")
         parser.add_argument("--store-only", action="store_true", help="make the build, and publish nothing")
+        parser.add_argument("--log-only", action="store_true", help="write to the log, and not the terminal")
         arguments = parser.parse_args()
+        if arguments.log_only:
+            os.environ[IS_FOLLOWED] = "1"
         if arguments.snapshot:
             job = cls(Project.read_snapshot(arguments.snapshot), arguments.name, arguments.store_only)
             # Libraries remember what they found, and only the workflow is sure to give a job its own process.

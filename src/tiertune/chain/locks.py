@@ -15,3 +15,14 @@ def lock(path: Path, *, wait: bool) -> IO[bytes] | None:
         file.close()
         return None
     return file
+
+
+def is_held(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
+        return True
+    return False

@@ -14,6 +14,7 @@ from tiertune.config.secrets import split_secrets
 from tiertune.files import Json
 from tiertune.terminal import printable_line
 
+FIRST_RUN = "it has not run before"
 _SHOWN = 4
 
 
@@ -40,7 +41,7 @@ class Plan:
                 job.inputs()
             if isinstance(error, Damaged):
                 return str(error)
-            return "its last run did not finish" if job.log.exists() else "it has not run before"
+            return "its last run did not finish" if job.log.exists() else FIRST_RUN
         if waits_for:
             changes = _changed_settings(receipt.request.settings, job.keyed_settings())
             return _listed(

@@ -17,6 +17,7 @@ from tiertune.chain.restating import restate
 from tiertune.chain.store import PLANNED, UNFINISHED, Receipt, Request
 from tiertune.errors import RUN_AGAIN, UserError
 from tiertune.files import Json, commit, files_under, read_json, remove, write_json
+from tiertune.logs import NOTICE
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ def run(
     with _alone_on(build):
         restate(build)
         if (fault := damage(build, digests)) is None:
-            log.info("%s: reusing %s", job.label, build)
+            log.log(NOTICE, "%s: reusing %s", job.label, build)
         elif mend(build, digests):
             log.warning("%s: %s, and is restored from its published copy.", job.label, fault)
             restate(build)

@@ -3,20 +3,32 @@
 import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tiertune.audit.results_folder import ResultsFolder
+from tiertune.chain.project import Project
 from tiertune.chain.store import FORMAT_VERSION, Damaged
+from tiertune.config import load_config
 from tiertune.errors import UserError
 from tiertune.files import Json
 from tiertune.terminal import printable_line
+from tiertune.workflow.image import Image, surrounding_digest
 
 ModelArgument = Annotated[
     Path, typer.Argument(help="A tier's final/ or trial/, or an earlier one under results/store/publish/.")
 ]
+
+
+def project_as_a_run_sees_it(configfile: Path) -> Project:
+    """With `strict`, the image is part of every key."""
+    project = Project(load_config(configfile), image_digest=surrounding_digest())
+    if project.config.strict and (image := Image.named_in(project.config)) and image.path.is_file():
+        return replace(project, image_digest=image.digest(project.digests))
+    return project
 
 
 def built_results() -> ResultsFolder:

@@ -28,12 +28,12 @@ OneTierOption = Annotated[
 RateOption = Annotated[
     float | None,
     typer.Option(
-        "--tokens_per_second", min=0.001, help="The rate to count time at. By default it is estimated."
+        "--tokens-per-second", min=0.001, help="The rate to count time at. By default it is estimated."
     ),
 ]
 PriceOption = Annotated[
     float | None,
-    typer.Option("--hourly_price", min=0, help="What an hour of all of a tier's machines costs."),
+    typer.Option("--hourly-price", min=0, help="What an hour of all of a tier's machines costs."),
 ]
 
 

@@ -1,8 +1,12 @@
 """The entry point. Commands import what is heavy only when they run."""
 
+from typing import Annotated
+
 import typer
 
-from tiertune.cli import audit, bundle, machine, project, replay, rows, serving, tokens
+from tiertune import __version__
+from tiertune.cli import audit, building, bundle, machine, overview, project, replay, rows, serving, tokens
+from tiertune.cli.subfolders import InTheProject
 from tiertune.errors import exit_on_user_error
 from tiertune.logs import start_logging
 from tiertune.offline import disable_telemetry
@@ -13,9 +17,26 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    context_settings={"token_normalize_func": lambda word: word.replace("_", "-")},
 )
-for commands in (project, machine, tokens, audit, rows, replay, bundle, serving):
+app.add_typer(project.app)
+for commands in (machine, tokens, building, overview, serving, audit, rows, replay, bundle):
+    for command in commands.app.registered_commands:
+        command.cls = InTheProject
     app.add_typer(commands.app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"tiertune {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Commands that set a project up and train it."""
+"""Commands that set a project up."""
 
 import shlex
 from pathlib import Path
@@ -7,9 +7,8 @@ from typing import Annotated
 import typer
 
 from tiertune.chain.project import RESULTS
-from tiertune.cli.options import DEFAULT_CONFIG, ConfigOption, TierOption
+from tiertune.cli.options import DEFAULT_CONFIG
 from tiertune.config import load_config
-from tiertune.workflow.launch import snakemake
 from tiertune.workflow.scaffold import STARTER, write_project
 
 app = typer.Typer()
@@ -29,21 +28,3 @@ def init(
         typer.echo(f"Every rule runs in {config.container}. Build it in tiertune's checkout: {build}")
     target = RESULTS / next(iter(config.tiers)) / "final"
     typer.echo(f"Next: cd {shlex.quote(str(folder))} && snakemake --cores 1 {target}")
-
-
-@app.command()
-def train(
-    tier: TierOption = "tier1",
-    max_steps: Annotated[
-        int | None,
-        typer.Option("--max_steps", min=1, help="Cap the run. It goes to results/TIER/trial, not final."),
-    ] = None,
-    resume: Annotated[bool, typer.Option("--resume", help="Changes nothing: a run always resumes.")] = False,
-    configfile: ConfigOption = DEFAULT_CONFIG,
-) -> None:
-    """Train a tier, after whatever it needs that is missing or out of date."""
-    folder = RESULTS / load_config(configfile).tier_name(tier)
-    if max_steps is None:
-        snakemake([folder / "final"], configfile=configfile)
-    else:
-        snakemake([folder / "trial"], configfile=configfile, overrides={"trial_steps": max_steps})

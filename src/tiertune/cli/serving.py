@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,7 +10,7 @@ from typing import Annotated, Literal
 import typer
 
 from tiertune.chain.project import Project
-from tiertune.cli.answers import answer
+from tiertune.cli.answers import answer, project_as_a_run_sees_it
 from tiertune.cli.options import DEFAULT_CONFIG, ConfigOption, JsonOption, TierOption
 from tiertune.config import load_config
 from tiertune.errors import UserError
@@ -19,7 +18,6 @@ from tiertune.files import Json
 from tiertune.offline import go_offline
 from tiertune.startup import hide_from_probes
 from tiertune.terminal import printable, printable_line
-from tiertune.workflow.image import Image, surrounding_digest
 
 app = typer.Typer()
 
@@ -145,9 +143,6 @@ def push(
     """Upload a trained model to a private repository on the Hub."""
     from tiertune.export.hub import releasable_files, upload
 
-    project = Project(load_config(configfile), image_digest=surrounding_digest())
-    if project.config.strict and (image := Image.named_in(project.config)) and image.path.is_file():
-        project = replace(project, image_digest=image.digest(project.digests))
-    files = releasable_files(project, path)
+    files = releasable_files(project_as_a_run_sees_it(configfile), path)
     address = upload(files, repository, public=public, message=f"Upload {path.resolve().name} with tiertune")
     print(printable_line(address))

@@ -14,6 +14,7 @@ from tiertune.config import Tier
 from tiertune.errors import UserError
 from tiertune.examples import IGNORED, Encoding, Example, Examples
 from tiertune.files import write_json
+from tiertune.logs import NOTICE
 from tiertune.modeling.architecture import Model, auto_class, read_config
 from tiertune.modeling.device import Runtime
 from tiertune.modeling.kernels import kernels_in_use
@@ -82,7 +83,7 @@ class Reference:
                 f"{name} does not behave like the trained model ({figures}), so it was not published. "
                 f"{way_out} `export.tolerance` if you accept that difference."
             )
-        log.info("%s agrees with the trained model (%s).", name, figures)
+        log.log(NOTICE, "%s agrees with the trained model (%s).", name, figures)
         return agreement
 
     def _log_probabilities(self, model: Model) -> torch.Tensor:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from tiertune.errors import UserError
 from tiertune.examples import UNTRAINED_TOKENS, Encoding, Examples
 from tiertune.files import write_json
+from tiertune.logs import NOTICE
 from tiertune.modeling.prompts import Prompts
 from tiertune.modeling.weight_files import unpickled, weight_files
 from tiertune.tokens.base_model import text_config
@@ -46,7 +47,9 @@ def fit_embeddings(model_folder: Path, prompts: Prompts, encoding: Encoding, bui
     if max(possible | trained_on | held_out | {encoding.pad_token_id}) >= size:
         encoding = replace(encoding, vocabulary_size=max(names) + 1)
         untrained = {number for number in names if number >= size}
-        log.info("The embeddings grow from %d rows to the tokenizer's %d.", size, encoding.vocabulary_size)
+        log.log(
+            NOTICE, "The embeddings grow from %d rows to the tokenizer's %d.", size, encoding.vocabulary_size
+        )
 
     added = {number for number in tokenizer.added_tokens_decoder if number < size}
     peers = sorted(added | (set(range(size)) - names.keys()))[-_SAMPLE:]
@@ -61,7 +64,12 @@ def fit_embeddings(model_folder: Path, prompts: Prompts, encoding: Encoding, bui
         tokens = {names[number]: number for number in sorted(untrained)}
         write_json(build / UNTRAINED_TOKENS, {"format_version": 1, "tokens": tokens})
         listed = " ".join(list(tokens)[:8]) + (" ..." if len(tokens) > 8 else "")
-        log.info("The model never learnt %d tokens, so their embeddings are trained: %s", len(tokens), listed)
+        log.log(
+            NOTICE,
+            "The model never learnt %d tokens, so their embeddings are trained: %s",
+            len(tokens),
+            listed,
+        )
     return encoding
 
 

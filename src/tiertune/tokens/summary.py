@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tiertune.examples import Examples
 from tiertune.files import write_json, write_jsonl
+from tiertune.logs import NOTICE
 from tiertune.modeling.prompts import Prompts
 from tiertune.tokens.splits import Account
 
@@ -60,11 +61,12 @@ def _unknown_tokens(account: Account, prompts: Prompts) -> int:
 
 def _log_account(account: Account, prompts: Prompts) -> None:
     split, counts, settings = account.split, account.statistics(), prompts.settings
-    log.info(
+    log.log(
+        NOTICE,
         "{split}: {rows:,} rows give {examples:,} examples of {tokens:,} tokens, {trained_tokens:,} trained. "
         "Lengths: min {min}, median {median}, 95% {p95}, max {max}.".format(
             split=split, **counts, **counts["length"]
-        )
+        ),
     )
     if account.images:
         log.info("%s: they show %s images, whose tokens carry no loss.", split, f"{len(account.images):,}")
@@ -77,8 +79,12 @@ def _log_account(account: Account, prompts: Prompts) -> None:
         )
     if account.answers_with_reasoning and (settings.thinking is False or settings.task != "chat"):
         cause = "thinking: false" if settings.task == "chat" else f"task: {settings.task}"
-        log.info(
-            "%s: `%s` leaves out the reasoning of %d answers.", split, cause, account.answers_with_reasoning
+        log.log(
+            NOTICE,
+            "%s: `%s` leaves out the reasoning of %d answers.",
+            split,
+            cause,
+            account.answers_with_reasoning,
         )
     if settings.thinking and split == "train" and not account.answers_with_reasoning:
         log.warning("`thinking` is true, but no answer has reasoning: the model is not trained to think.")

@@ -7,6 +7,7 @@ import torch
 
 from tiertune.errors import UserError
 from tiertune.examples import Encoding, Examples
+from tiertune.logs import NOTICE
 from tiertune.modeling.architecture import Model, skeleton, text_model
 from tiertune.modeling.device import Runtime, choose_runtime
 from tiertune.modeling.loading import load_base
@@ -44,7 +45,9 @@ def fit(spec: TrainSpec) -> None:
         run = prepare(spec, shapes, runtime, ranks, while_training)
         resumed_from_step = run.history.step
         if resumed_from_step:
-            log.info("%s  resuming from step %d of %d", spec.name, resumed_from_step, run.sampler.steps)
+            log.log(
+                NOTICE, "%s  resuming from step %d of %d", spec.name, resumed_from_step, run.sampler.steps
+            )
         while_training.enter_context(stop_requests(lambda: setattr(run, "asked_to_stop", True)))
         if not run.is_finished:
             train_to_the_end(run)
@@ -106,9 +109,10 @@ def prepare(
         # The update too then runs on one thread, and its sums do not depend on how many there are.
         torch.set_num_threads(1)
 
-    log.info(
+    log.log(
+        NOTICE,
         f"{spec.name}  {tier.model}, {tier.method}, {runtime.precision}, {runtime.backend} on "
-        f"{runtime.device_name}: {len(examples):,} examples in {sampler.steps:,} steps"
+        f"{runtime.device_name}: {len(examples):,} examples in {sampler.steps:,} steps",
     )
     choices = describe(stepper, tier).items()
     log.info(

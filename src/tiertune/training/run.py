@@ -16,6 +16,7 @@ from torch.optim import Optimizer
 from tiertune.errors import UserError
 from tiertune.examples import Example, Examples
 from tiertune.files import Json
+from tiertune.logs import NOTICE
 from tiertune.modeling.device import peak_memory_bytes
 from tiertune.training.checkpoints import Checkpoint, Checkpoints
 from tiertune.training.digests import examples_digest, state_digest, steps_between_digests
@@ -181,7 +182,7 @@ class Run:
     def _evaluate(self, held_out: Examples, step: int) -> Json:
         loss = self.stepper.score(list(held_out))["loss"]
         self._refuse_unless_finite(step, **{"held-out loss": loss})
-        log.info("%s  held-out loss %.4f after step %d", self.spec.name, loss, step)
+        log.log(NOTICE, "%s  held-out loss %.4f after step %d", self.spec.name, loss, step)
         return {"step": step, "epoch": self.sampler.epoch(step), "eval_loss": loss}
 
     def _save(self, optimizer: Optimizer, is_best: bool) -> None:

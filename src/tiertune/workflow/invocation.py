@@ -27,7 +27,9 @@ from tiertune.logs import start_logging
 from tiertune.startup import collect_garbage_rarely
 from tiertune.urls import scrubbed
 from tiertune.workflow import cluster, inside
+from tiertune.workflow.console import LOG_ONLY, Console
 from tiertune.workflow.due import DueJobs
+from tiertune.workflow.ending import ending
 from tiertune.workflow.image import Image, surrounding_digest
 from tiertune.workflow.placement import Placement
 from tiertune.workflow.preemption import fail_lost_jobs
@@ -47,6 +49,7 @@ class Invocation:
         # Snakemake writes its command line to its log, and `--config` may hold an address.
         sys.argv[:] = map(scrubbed, sys.argv)
         self._workflow = workflow
+        self._console = Console(workflow)
         self.due = DueJobs(workflow, ancient)
         self._lock: IO[bytes] | None = None
         self._job_prefix: tuple[str, ...] = ()
@@ -100,6 +103,13 @@ class Invocation:
         submitted = [job for job in self._workflow.dag.needrun_jobs() if not job.is_local]
         if submitted and self._workflow.executor_plugin.name == "slurm":
             fail_lost_jobs(scheduler.get_executor(submitted[0]))
+
+    def finish(self) -> None:
+        self.due.refuse_skipped()
+        dag = self._workflow.dag
+        named = [path for job in dag.targetjobs if job.rule.norun for path in job.input]
+        for line in ending(self.project, sorted(map(Path, {*dag.targetfiles, *named}))):
+            self._console.say(line)
 
     def _load(self) -> Project:
         configfiles = self._workflow.config_settings.configfiles
@@ -174,7 +184,8 @@ class Invocation:
         if self._spans_nodes(stage, wildcards):
             entry = image.entry(self._workflow.deployment_settings.apptainer_args) if image else []
             command = [*cluster.on_every_node(self._tier(wildcards)), *entry, *command]
-        return shlex.join([*self._job_prefix, *command, job.name, "--snapshot", str(self.snapshot)])
+        options = ["--snapshot", str(self.snapshot), *[LOG_ONLY] * self._console.is_on]
+        return shlex.join([*self._job_prefix, *command, job.name, *options])
 
     def _spans_nodes(self, stage: StageRule, wildcards: Wildcards) -> bool:
         in_cluster_job = self._workflow.remote_exec and stage.on_device

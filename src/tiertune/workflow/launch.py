@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tiertune import SNAKEFILE
-from tiertune.errors import UserError
+from tiertune.errors import RUN_AGAIN, AlreadyShown, UserError
 from tiertune.workflow.signals import stop_signals
 
 
@@ -36,9 +36,11 @@ def snakemake(
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
+    wanted = ", ".join(map(str, targets))
+    if status < 0:
+        raise UserError(f"The workflow was killed before it had built {wanted}. {RUN_AGAIN}")
     if status:
-        wanted = ", ".join(map(str, targets))
-        raise UserError(f"The workflow stopped before it had built {wanted}. The cause is above.")
+        raise AlreadyShown(f"The workflow stopped before it had built {wanted}. The cause is above.")
 
 
 def command(

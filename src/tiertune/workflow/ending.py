@@ -1,0 +1,48 @@
+"""The last lines of a run that has succeeded: where the results are, and what to type next."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from tiertune.audit.formatting import size
+from tiertune.audit.inventory import list_builds
+from tiertune.audit.results_folder import ResultsFolder
+from tiertune.chain.plan import Plan
+from tiertune.chain.project import RESULTS, STORE, Project
+from tiertune.chain.store import Damaged
+from tiertune.errors import UserError
+from tiertune.jobs.evaluation import Evaluate
+
+_WORTH_A_MENTION_BYTES = 5e9
+_NAMED = 6
+
+
+def ending(project: Project, built: Sequence[Path]) -> Iterator[str]:
+    """`built` has the files that the targets stand for."""
+    results = [path for path in built if not path.is_relative_to(STORE)]
+    if results:
+        more = f" and {len(results) - _NAMED} more" if len(results) > _NAMED else ""
+        yield f"Done: {', '.join(map(str, results[:_NAMED]))}{more}"
+    # What could not be evaluated or listed is for those commands to explain. This run has succeeded.
+    with suppress(UserError, Damaged, OSError):
+        yield from _next_step(project, results)
+    with suppress(UserError, Damaged, OSError):
+        yield from unused_builds(project)
+
+
+def unused_builds(project: Project) -> Iterator[str]:
+    builds = list_builds(ResultsFolder(RESULTS.absolute()), project.config)
+    if (unused := sum(build.bytes for build in builds if build.state == "unused")) >= _WORTH_A_MENTION_BYTES:
+        yield f"Earlier builds that nothing uses take {size(unused)}. `tiertune store --free` deletes them."
+
+
+def _next_step(project: Project, results: Sequence[Path]) -> Iterator[str]:
+    tiers = (path.parts[1] for path in results if path.parts[2:3] in (("final",), ("eval",)))
+    if (tier := next(tiers, None)) not in project.config.tiers:
+        return
+    assert tier
+    option = "" if tier == "tier1" else f" --tier {tier}"
+    if Plan().reason(Evaluate(project, tier)):
+        yield f"Next: `tiertune eval{option}` compares it with its base model."
+    else:
+        yield f"Next: `tiertune chat{option}` to try it, `tiertune export{option}` to ship it."
