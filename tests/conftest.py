@@ -13,6 +13,8 @@ collect_garbage_rarely()
 disable_telemetry()
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+pytest_plugins = ["support.skips"]
+
 
 @pytest.fixture(scope="session")
 def tiny_llama():

@@ -52,7 +52,7 @@ def test_reproduce_replays_what_changed_the_bytes_outside_the_key(
     create("project").build(Publish)  # Under the config and memory of a later day.
     weights = "model/adapter_model.safetensors"
     if (create("plain").build(Train) / weights).read_bytes() == (trained / weights).read_bytes():
-        pytest.skip("this CPU rounds both ways alike")
+        pytest.skip("this machine rounds both ways alike")
 
     report = answer(project, "reproduce", FINAL)
     assert (report["ok"], report["not_replayed"], report["changes"]["config"]) == (True, [], {})

@@ -39,7 +39,7 @@ def test_the_override_is_held_to_the_drivers_architecture(tmp_path, targets, ove
     assert finding.ok == ok and said in finding.message
 
 
-@pytest.mark.skipif(torch.version.hip is not None, reason="needs a torch that is not built for HIP")
+@pytest.mark.skipif(torch.version.hip is not None, reason="this machine has a torch for HIP")
 def test_an_amd_card_beside_another_torch_fails_and_no_card_says_nothing(tmp_path):
     assert rocm.findings(tmp_path) == []
     last = rocm.findings(topology(tmp_path, 90402))[-1]

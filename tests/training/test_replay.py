@@ -362,7 +362,8 @@ def test_on_other_hardware_a_difference_is_measured_and_nothing_is_claimed(built
 
 
 @pytest.mark.skipif(
-    not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="has no instructions to go without"
+    not torch.backends.cpu.get_cpu_capability().startswith("AVX"),
+    reason="this machine has no instructions to go without",
 )
 def test_a_cpu_of_the_same_name_with_other_instructions_is_other_hardware(built, monkeypatch):
     monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")

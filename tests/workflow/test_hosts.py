@@ -152,7 +152,7 @@ def test_apptainer_alone_gets_amds_base_by_its_digest_and_only_code(host):
     assert "cannot build this step: USER nobody" in host.make("sif").stdout
 
 
-@pytest.mark.skipif(os.path.exists("/dev/kfd"), reason="an AMD card would choose the flavour")  # noqa: PTH110
+@pytest.mark.skipif(os.path.exists("/dev/kfd"), reason="this machine has an AMD card")  # noqa: PTH110
 def test_gpu_check_runs_in_the_image_file_or_else_without_a_container(host):
     host.tool("nvidia-smi", NVIDIA_SMI.format("580.1", "9.0"))
     host.tool("apptainer", 'echo "$@"')
