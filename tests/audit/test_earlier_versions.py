@@ -22,7 +22,7 @@ def test_the_first_release_has_its_archive():
 
 
 @pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.name)
-def test_results_of_an_earlier_version_still_verify(archive, tmp_path):
+def test_results_of_an_earlier_version_still_verify(archive, tmp_path, unbroken):
     shutil.unpack_archive(archive, tmp_path)
     report = answer(tmp_path, "verify", "--public-key", "signing.pub")
     assert report["faults"] == []
@@ -31,7 +31,13 @@ def test_results_of_an_earlier_version_still_verify(archive, tmp_path):
 
     [record] = answer(tmp_path, "trace", "about the liver")["records"]
     assert (record["file"], record["line"], record["uses"][0]["model"]) == ("notes.csv", 2, FINAL)
-    assert not any(answer(tmp_path, "diff", FINAL, FINAL)["changes"].values())
+    to_today = answer(tmp_path, "diff", FINAL, unbroken / FINAL)
+    assert to_today["changes"]["config"] == {
+        "tiers.tier1.lora_r": {"a": 1, "b": 32},
+        "tiers.tier1.max_steps": {"a": 2, "b": None},
+    }
+    assert "adapter_model.safetensors" in to_today["changes"]["files"]
+    assert to_today["rows"] == {"added": [], "removed": [], "moved": []}
 
     status, output = command(tmp_path, "replay", FINAL)
     assert status == 1 and "has no replay points" in output

@@ -41,7 +41,13 @@ def test_diff_names_the_rows_settings_and_files_that_changed(next_week, unbroken
         assert "adapter_model.safetensors" in changes["files"]
         assert changes["model"] == changes["code"] == changes["versions"] == {}
     assert "tiers.tier1.max_steps: none -> 3" in command(next_week, "diff", earlier, FINAL)[1]
-    assert "nothing differs" in command(next_week, "diff", FINAL, FINAL)[1]
+    assert "nothing differs" in command(next_week, "diff", earlier, tmp_path / "copy")[1]
+
+
+def test_diff_of_two_separate_builds_of_one_model_names_only_the_file_with_their_times(unbroken, elsewhere):
+    report = answer(unbroken, "diff", FINAL, elsewhere / FINAL)
+    changed = {topic: list(changes) for topic, changes in report["changes"].items() if changes}
+    assert changed == {"files": ["training_metadata.json"]} and not any(report["rows"].values())
 
 
 def test_diff_names_other_code_and_versions_even_within_one_build(unbroken):

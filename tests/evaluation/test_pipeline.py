@@ -17,7 +17,7 @@ from support.project import ProjectFolder, staging_rows
 from tiertune.evaluation import evaluator
 from tiertune.examples import Encoding, Examples
 from tiertune.files import read_json
-from tiertune.jobs.evaluation import Compare, Evaluate, Gate, Predict
+from tiertune.jobs.evaluation import Baseline, Compare, Evaluate, Gate, Predict
 from tiertune.modeling import loading
 from tiertune.modeling.criterion import Score
 from tiertune.modeling.device import choose_runtime
@@ -100,6 +100,26 @@ def test_plain_peft_in_another_process_gives_the_reported_losses(evaluated, tiny
     report = evaluated.json(REPORT)
     assert {side: report[side]["loss"] for side in plain} == pytest.approx(plain, rel=1e-4)
     assert report["differences"]["loss"]["verdict"] == "better"
+
+
+def test_what_known_models_give_changes_only_with_the_stages_versions(project):
+    """Stored scores are reused by version. If this fails on purpose, raise both versions with the values."""
+    project.set_tier(method="lora", precision="fp32", max_steps=2)
+    label = {"pattern": r"Stage: (\w+)", "choices": ["I", "II", "IV"], "prefix": "Stage: "}
+    with project.config() as config:
+        config["evaluation"] = {"label": label, "max_scored_rows": 2, "max_new_tokens": 3}
+    build = project.build(Predict)
+    outcomes = [
+        row for side in ("base", "tuned") for row in read_json(build / f"{side}.json")["held_out"].values()
+    ]
+    exact = [
+        [row[key] for key in ("trained_tokens", "correct_tokens", "label", "answer", "stopped")]
+        for row in outcomes
+    ]
+    close = [row[key] for key in ("loss_sum", "confidence") for row in outcomes]
+    known = [[4, 0, "I", "D", True]] * 2 + [[4, 0, "I", "D44", False], [4, 0, "I", "D", True]]
+    assert (Predict.version, Baseline.version, exact) == (2, 2, known)
+    assert close == pytest.approx([22.562, 22.426, 18.720, 20.076, 0.4182, 0.3663, 0.583, 0.5021], rel=1e-3)
 
 
 def test_predictions_add_up_to_the_report(evaluated):
