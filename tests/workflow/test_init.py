@@ -4,11 +4,16 @@ import subprocess
 import sys
 
 import pytest
+import yaml
+from jsonschema import validate
 
+from support.audited import command
 from support.project import CHECKOUT, ProjectFolder
 from tiertune.config import load_config
+from tiertune.config.schema import MODELINE, schema
 from tiertune.errors import UserError
-from tiertune.files import files_under
+from tiertune.files import files_under, read_json
+from tiertune.jobs.data import Curate
 from tiertune.workflow.scaffold import recipes, write_project
 
 
@@ -22,7 +27,7 @@ def test_a_new_project_has_a_valid_config_and_the_data_that_ships_for_it(tmp_pat
     for source in load_config(tmp_path / "config.yaml").data.sources.values():
         if source.path and list(CHECKOUT.glob(source.path)) and source.path.startswith("recipes/"):
             assert list(tmp_path.glob(source.path))
-    assert (tmp_path / "config.yaml").read_bytes() == recipes()[recipe].read_bytes()
+    assert (tmp_path / "config.yaml").read_bytes() == MODELINE.encode() + recipes()[recipe].read_bytes()
     assert {"Snakefile", "profiles/default/config.yaml", "profiles/slurm/config.yaml"} <= contents(
         tmp_path
     ).keys()
@@ -77,10 +82,68 @@ def test_init_in_the_checkout_keeps_its_snakefile_and_an_edited_starter(tmp_path
     (tmp_path / "config.yaml").write_bytes(edited)
 
     def init(recipe):
-        command = [sys.executable, "-m", "tiertune", "init", ".", "--recipe", recipe]
-        subprocess.run(command, cwd=tmp_path, env={"PYTHONPATH": "src"}, check=True, capture_output=True)
+        line = [sys.executable, "-m", "tiertune", "init", ".", "--recipe", recipe]
+        subprocess.run(line, cwd=tmp_path, env={"PYTHONPATH": "src"}, check=True, capture_output=True)
         return (tmp_path / "config.yaml").read_bytes()
 
     assert init("oncoagent") == (CHECKOUT / "recipes/oncoagent.yaml").read_bytes()
     assert (tmp_path / "Snakefile").read_bytes() == (CHECKOUT / "Snakefile").read_bytes()
     assert init("starter") == edited
+
+
+def table(header):
+    return header + "\n" + "".join(f"What about case {number}?,Reply {number}\n" for number in range(20))
+
+
+@pytest.mark.parametrize("name", ["notes.csv", "2024.csv", "project/data/no: #1 [x].csv", "患者\u2028.csv"])
+def test_init_with_data_gives_a_project_for_that_file_alone(tmp_path, name):
+    (tmp_path / "project/data").mkdir(parents=True)
+    (tmp_path / "local").mkdir()
+    (tmp_path / name).write_text(table("question,answer"))
+    status, said = command(tmp_path, "init", "project", "--data", name, "--model", "local")
+    assert status == 0 and "20 as chat" in said
+
+    project = ProjectFolder(tmp_path / "project")
+    assert not (project / "recipes").exists()
+    text = (project / "config.yaml").read_text()
+    named = re.match(r"# yaml-language-server: \$schema=(.*)", text)[1]
+    validate(yaml.safe_load(text), project.json(named))
+    assert project.json(named) == schema()
+    assert yaml.safe_load(text)["tiers"]["tier1"]["model"] == str(tmp_path / "local")
+    assert (str(tmp_path) in text.partition("tiers:")[0]) != name.startswith("project/")
+    assert read_json(project.build(Curate, "all") / "summary.json")["read"] == 20
+
+
+@pytest.mark.parametrize(
+    ("header", "told"),
+    [
+        ("Findings,Stage", "not recognised.\nIts columns are: Findings, Stage. Fill in `prompt`"),
+        ("text,Stage", "20 as plain text.\nNot used: Stage."),
+    ],
+)
+def test_init_names_the_columns_that_need_templates_and_its_lines_then_work(tmp_path, header, told):
+    (tmp_path / "rows.csv").write_text(table(header))
+    assert told in command(tmp_path, "init", ".", "--data", "rows.csv")[1]
+    project, config = ProjectFolder(tmp_path), (tmp_path / "config.yaml").read_text()
+    for column in header.split(","):
+        config = re.sub(r'# (\w+: "{)COLUMN', rf"\1{column}", config, count=1)
+    (tmp_path / "config.yaml").write_text(config)
+    project.build(Curate, "all")
+    assert project.jsonl("results/data/train.jsonl")[0]["messages"][-1]["content"].startswith("Reply")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "told"),
+    [
+        (["--data", "absent.csv"], "--data: absent.csv does not exist"),
+        (["--data", "scan.pdf"], "it is a PDF"),
+        (["--data", "empty.csv"], "no rows"),
+        (["--data", "scan.pdf", "--recipe", "starter"], "either --recipe"),
+        (["--model", "a/b"], "either --recipe"),
+    ],
+)
+def test_init_writes_nothing_for_data_that_it_cannot_read(tmp_path, arguments, told):
+    (tmp_path / "scan.pdf").write_text("%PDF-1.7")
+    (tmp_path / "empty.csv").touch()
+    status, said = command(tmp_path, "init", "project", *arguments)
+    assert status == 1 and told in said and not (tmp_path / "project").exists()

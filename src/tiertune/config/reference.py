@@ -16,6 +16,9 @@ Every key of `config.yaml`. Only a source's location and a tier's `model` are re
 is an error. Paths are relative to the project folder. A `--configfile` replaces `config.yaml`; it is not
 merged over it. It may be 1 MiB long, 32 levels deep, and 2 MiB with its aliases written out.
 
+`tiertune init` points the config at `config.schema.json`, which gives completion in editors that use the YAML
+language server. After an upgrade, renew it with `tiertune schema > config.schema.json`.
+
 `HF_TOKEN` and `LOG_LEVEL` come from the environment, or else from `.env` in the project folder.
 
 <!-- Written by `python -m tiertune.config.reference`. Edit the fields' descriptions, not this page. -->

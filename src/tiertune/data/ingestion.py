@@ -195,11 +195,7 @@ class SourceReader:
         return None if self._source.split == "auto" else self._source.split
 
     def _misfit(self, path: Path, columns: list[str], absent: list[str]) -> str:
-        # A table without a header has data for names, which no log may quote.
-        names = [
-            name if re.fullmatch(r"[^@]{1,40}", name) and redact(name) == name else "(text)"
-            for name in columns
-        ]
+        names = shown_columns(columns)
         found = f"Its columns are: {', '.join(names)}."
         if absent:
             nearest = get_close_matches(absent[0], names, n=1)
@@ -215,6 +211,14 @@ class SourceReader:
             'source, each with its column in the braces, or `text: "{...}"` alone for plain text:\n'
             '  prompt: "{...}"\n  response: "{...}"'
         )
+
+
+def shown_columns(columns: Sequence[str]) -> list[str]:
+    """A table without a header has data for names, which no log may quote."""
+    return [
+        name if re.fullmatch(r"[^@]{1,40}", name) and redact(name) == name else "(text)"
+        for name in columns[:_COLUMNS_SHOWN]
+    ]
 
 
 def filter_rows(rows: list[Row], source: Source) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from tiertune.chain.pins import LOCK_FILE
 from tiertune.chain.project import RESULTS
 from tiertune.config.data import DOWNLOADS, before_wildcards
+from tiertune.config.schema import SCHEMA_FILE
 from tiertune.errors import UserError
 from tiertune.jobs.forgotten import FORGOTTEN
 
@@ -16,7 +17,7 @@ _ABOUT_THE_DATA = ("license", "licence", "sha256sums", "thumbs", "desktop")
 _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".parquet", ".arrow", ".xlsx")
 _PICTURES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff")
 """Rows name these."""
-_OURS_AT_THE_ROOT = (LOCK_FILE, Path("Snakefile"), Path("gpu-check.md"), Path("recipes/starter"))
+_OURS_AT_THE_ROOT = (LOCK_FILE, *map(Path, (SCHEMA_FILE, "Snakefile", "gpu-check.md", "recipes/starter")))
 _CONFIGS_AND_IMAGES = (".yaml", ".yml", ".sif")
 
 
