@@ -4,6 +4,7 @@ import logging
 from contextlib import ExitStack
 from functools import partial
 
+from tiertune.chain.placeholder import write_placeholder
 from tiertune.chain.runner import Work, run
 from tiertune.data.corpus import Corpus
 from tiertune.data.curation import assign_sides, keep_in_training
@@ -61,3 +62,4 @@ if __name__ == "__main__":
     with exit_on_user_error():
         job = Curate.from_command_line()
         run(job, partial(curate, job))
+        write_placeholder()

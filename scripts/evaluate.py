@@ -6,6 +6,7 @@ from functools import partial
 from tiertune.audit.ancestry import Ancestry
 from tiertune.audit.lineage import Lineage
 from tiertune.audit.results_folder import ResultsFolder
+from tiertune.chain.placeholder import write_placeholder
 from tiertune.chain.project import RESULTS
 from tiertune.chain.runner import Work, run
 from tiertune.errors import exit_on_user_error
@@ -65,6 +66,7 @@ if __name__ == "__main__":
     with exit_on_user_error():
         job = Evaluate.from_command_line()
         run(job, partial(evaluate, job))
+        write_placeholder()
         log.log(
             NOTICE,
             "%s",

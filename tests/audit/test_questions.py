@@ -44,10 +44,11 @@ def test_diff_names_the_rows_settings_and_files_that_changed(next_week, unbroken
     assert "nothing differs" in command(next_week, "diff", earlier, tmp_path / "copy")[1]
 
 
-def test_diff_of_two_separate_builds_of_one_model_names_only_the_file_with_their_times(unbroken, elsewhere):
+def test_diff_of_two_separate_builds_of_one_model_names_only_strict_mode_and_their_times(unbroken, elsewhere):
     report = answer(unbroken, "diff", FINAL, elsewhere / FINAL)
     changed = {topic: list(changes) for topic, changes in report["changes"].items() if changes}
-    assert changed == {"files": ["training_metadata.json"]} and not any(report["rows"].values())
+    assert changed == {"model": ["code_digest", "environment"], "files": ["training_metadata.json"]}
+    assert not any(report["rows"].values())
 
 
 def test_diff_names_other_code_and_versions_even_within_one_build(unbroken):

@@ -3,18 +3,19 @@
 import json
 from dataclasses import asdict
 from html.parser import HTMLParser
+from itertools import product
 
 import pytest
 
-from support.reported import write_background
-from tiertune.config.evaluation import Evaluation
+from support.reported import Answered, write_answers, write_background
+from tiertune.config.evaluation import METRICS, Evaluation
 from tiertune.evaluation.charts import BOTTOM, LEFT, RIGHT, TOP, chart
-from tiertune.evaluation.evidence import Evidence
+from tiertune.evaluation.evidence import Evidence, Production
 from tiertune.evaluation.outcomes import Measurements, Outcome
 from tiertune.evaluation.pages import headline, tier_page, tiers_page
 from tiertune.evaluation.report import build_report
 from tiertune.evaluation.tiers import compare_tiers
-from tiertune.files import sha256_json, write_json, write_jsonl
+from tiertune.files import read_json, sha256_json, write_json, write_jsonl
 from tiertune.jobs.evaluation import Compare, Evaluate
 
 MARKUP = '"><script>alert(1)</script><img src=x>{{ 7 * 7 }}'
@@ -56,7 +57,9 @@ def report_of(evidence, mark=""):
 
 
 def digest(value):
-    return sha256_json(json.loads(json.dumps(value), parse_float=lambda text: f"{float(text):.6g}"))[:12]
+    return sha256_json(
+        json.loads(json.dumps(value), parse_float=lambda text: f"{round(float(text), 9):z.6g}")
+    )[:12]
 
 
 def test_known_outputs_change_only_with_the_stages_version(tmp_path):
@@ -64,7 +67,85 @@ def test_known_outputs_change_only_with_the_stages_version(tmp_path):
     outputs = [report_of(evidence), list(map(asdict, evidence.pairs))]
     comparison = compare_tiers({"tier1": evidence.pairs, "tier2": evidence.pairs[4:]}, seed=42)
     assert (Evaluate.version, digest(outputs)) == (3, "bd869db6f9d2")
-    assert (Compare.version, digest(comparison)) == (2, "04e574a848e2")
+    assert (Compare.version, digest(comparison)) == (3, "79edebd2d10e")
+
+
+SENTENCES = [
+    "The tumour is 2 cm wide.",
+    "the tumour is  2 cm wide",
+    "Wide, the tumour is.",
+    "肿瘤宽2厘米",
+    "",
+]
+SENTENCES += ["The tumour is 2 cm wide. ", "No nodes. " * 6]
+OBJECTS = ['{"t": 2, "n": {"a": "x y"}}', '```json\n{"t": 2.0, "n": {"a": "x  y"}}\n```', '{"t": "2"}', "{"]
+OBJECTS += ['{"t": 2, "n": {"a": "X Y"}}']
+FIGURES = ("base", "tuned", "differences", "intervals", "correct", "labels", "calibration", "subgroups")
+FIGURES += ("tests", "production", "gates", "verdict")
+SCORINGS = {
+    "free text": ("chat", {}, "answer", SENTENCES),
+    "json": ("chat", {"json_fields": ["t", "n.a"]}, "answer", OBJECTS),
+    "read labels": ("chat", {"label": {"pattern": r"=(\w+)"}}, "answer", ["=a", "=A", "=a =b", "=c", "none"]),
+    "classes": ("classification", {}, "label", ["a", "b", "c", "a", "A"]),
+    "label sets": ("classification", {}, "label", [["a"], ["a", "b"], [], ["c", "b"], ["a"]]),
+    "numbers": ("classification", {}, "label", [1.0, 2.5, -3.0, 0.0, 11.0]),
+    "pairs": ("chat", {}, "rejected_loss_sum", [8.0, 12.0, 9.0, 20.0, 3.0]),
+}
+
+
+def scored_as(folder, task, settings, key, values):
+    """Each value is given for each, in the eval rows and in a test set, with subgroups and a rival."""
+    rows = {f"row{at:04}": pair for at, pair in enumerate(2 * list(product(values, values)))}
+    sides = [("cases", "eval")] * len(values) ** 2 + [("clinic", "test")] * len(values) ** 2
+    write_answers(
+        folder,
+        {
+            row: Answered("", "", "", *side, {"sex": "FM"[at % 2]})
+            for at, (row, side) in enumerate(zip(rows, sides, strict=True))
+        },
+    )
+    for shift, name in enumerate(("tuned", "base", "production")):
+        outcomes = {
+            row: Outcome(
+                5.0 + shift + at % 7,
+                10 + at % 3,
+                at % 4 + shift,
+                stopped=at % 5 > shift,
+                confidence=(at % 10 + 0.5) / 10,
+                **{"answer": None if task == "classification" else "An answer " * (at % 3 + shift)}
+                | {key: values[(values.index(given) + shift * (at % 2)) % len(values)]},
+            )
+            for at, (row, (_, given)) in enumerate(rows.items())
+        }
+        Measurements(outcomes, {}, {}).write(folder / f"{name}.json")
+    references = {row: truth for row, (truth, _) in rows.items()} if key != "rejected_loss_sum" else {}
+    asked = read_json(folder / "asked.json") | {"task": task, "references": references}
+    write_json(folder / "asked.json", asked)
+    gate = {"metric": "loss", "each": "sex", "of": "production", "bound": "interval", "at_most": 0}
+    settings = Evaluation(**settings, subgroups=["sex"], production="final", gates=[gate])
+    evidence = Evidence(folder, folder, settings, 0.1, production=Production("model", set(), True))
+    names = {"project": "project", "tier": "tier1", "model": "model"}
+    report = build_report(evidence, settings, names=names, best_step=None, seed=42)
+    return {key: report[key] for key in FIGURES}
+
+
+def test_every_kind_of_scoring_changes_only_with_the_stages_version(tmp_path):
+    """Stored reports are reused by version. If this fails on purpose, raise the version with the digests."""
+    scored = {kind: scored_as(tmp_path, *scoring) for kind, scoring in SCORINGS.items()}
+    measured = {metric for report in scored.values() for metric in report["differences"]}
+    assert set(METRICS) - measured == {"general_loss", "memorisation"}
+    assert (Evaluate.version, {kind: digest(outputs) for kind, outputs in scored.items()}) == (
+        3,
+        {
+            "free text": "67db32e03472",
+            "json": "3c7d0957bf04",
+            "read labels": "cb192a954229",
+            "classes": "113010d29faf",
+            "label sets": "88f91cdbcd8a",
+            "numbers": "1d56dbd367bd",
+            "pairs": "571744ba3c55",
+        },
+    )
 
 
 def test_rows_of_one_group_count_once(tmp_path):

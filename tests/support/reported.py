@@ -43,7 +43,7 @@ class Reported:
 
     def __init__(self, folder: Path, rows: Sequence[Answered], **evaluation: object) -> None:
         settings = Evaluation(**evaluation)
-        _write_answers(folder, {f"row{at:04}": row for at, row in enumerate(rows)})
+        write_answers(folder, {f"row{at:04}": row for at, row in enumerate(rows)})
         production = Production("model", set(), True) if settings.production else None
         evidence = Evidence(folder, folder, settings, 0.1, production=production)
         names = {"project": "project", "tier": "tier1", "model": "model"}
@@ -54,7 +54,7 @@ class Reported:
         self.all_tiers = tiers_page("project", {"tier1": self.report}, comparison)
 
 
-def _write_answers(folder: Path, rows: dict[str, Answered]) -> None:
+def write_answers(folder: Path, rows: dict[str, Answered]) -> None:
     for name, side in (("base", "base"), ("production", "base"), ("tuned", "tuned")):
         answers = {key: getattr(row, side) for key, row in rows.items()}
         outcomes = {key: Outcome(9.0, 10, 5, text, True, confidence=0.9) for key, text in answers.items()}

@@ -13,6 +13,7 @@ from tiertune.audit.lineage import image_inputs, is_stray, outside_inputs, split
 from tiertune.audit.results_folder import ResultsFolder, plain, shown
 from tiertune.audit.sealed import BUNDLE_STAGE, check_sealed, contents, signed_digests
 from tiertune.audit.staleness import stale_results
+from tiertune.chain.placeholder import is_placeholder
 from tiertune.chain.project import RESULTS, STORE
 from tiertune.chain.seals import BUNDLE, PROVENANCE, is_sealed, sealed_folders
 from tiertune.chain.signing import read_public_key
@@ -268,5 +269,6 @@ def _note_unrecorded(path: Path, results: ResultsFolder, findings: Findings) -> 
         if top.name not in _NEVER_RECORDED:
             for file in [top] if top.is_file() else (top / name for name in contents(top)):
                 hidden = any(part.startswith(".") for part in file.relative_to(results.path).parts)
-                if file.is_relative_to(path) and file not in findings.digests and not hidden:
+                unrecorded = file.is_relative_to(path) and file not in findings.digests and not hidden
+                if unrecorded and not is_placeholder(file):
                     findings.skip(file, "no record covers it")

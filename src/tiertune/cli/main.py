@@ -5,7 +5,19 @@ from typing import Annotated
 import typer
 
 from tiertune import __version__
-from tiertune.cli import audit, building, bundle, machine, overview, project, replay, rows, serving, tokens
+from tiertune.cli import (
+    audit,
+    building,
+    bundle,
+    curves,
+    machine,
+    overview,
+    project,
+    replay,
+    rows,
+    serving,
+    tokens,
+)
 from tiertune.cli.subfolders import InTheProject
 from tiertune.errors import exit_on_user_error
 from tiertune.logs import start_logging
@@ -20,7 +32,7 @@ app = typer.Typer(
     context_settings={"token_normalize_func": lambda word: word.replace("_", "-")},
 )
 app.add_typer(project.app)
-for commands in (machine, tokens, building, overview, serving, audit, rows, replay, bundle):
+for commands in (machine, tokens, building, overview, curves, serving, audit, rows, replay, bundle):
     for command in commands.app.registered_commands:
         command.cls = InTheProject
     app.add_typer(commands.app)

@@ -3,8 +3,9 @@
 Positions are percentages of the plot, so a chart takes any width and its text keeps its size.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
 from math import ceil, floor, isfinite, log10
 from typing import Literal
 
@@ -16,6 +17,7 @@ Scale = Literal["linear", "log", "count", "percent"]
 
 LEFT, RIGHT, TOP, BOTTOM = 0, 100, 0, 100
 _MOST_POINTS = 300
+_MOST_OVERLAID_POINTS = 60
 _MOST_PARTS = 5
 
 
@@ -30,6 +32,14 @@ class Chart:
     marks: list[Tick]
     x_ticks: list[Tick]
     y_ticks: list[Tick]
+
+
+@dataclass(frozen=True)
+class Overlay:
+    """Several named lines, on the axes of `frame`."""
+
+    frame: Chart
+    lines: dict[str, list[Point]]
 
 
 @dataclass(frozen=True)
@@ -81,9 +91,7 @@ def chart(
     y: Scale = "linear",
 ) -> Chart:
     """A long line is averaged down to a few hundred points. What is not a finite number is not drawn."""
-    line, dots = ([point for point in points if isfinite(point[1])] for points in (line, dots))
-    if len(line) > _MOST_POINTS:
-        line = [tuple(stretch.mean(axis=0)) for stretch in np.array_split(np.array(line), _MOST_POINTS)]
+    line, dots = _averaged(line, _MOST_POINTS), [point for point in dots if isfinite(point[1])]
     points = [*line, *dots, *guide]
     across = _Axis.over([at for at, _ in (*points, *marks)], x)
     up = _Axis.over([value for _, value in points], y)
@@ -106,6 +114,23 @@ def chart(
         [(left(level), across.text(level)) for level in across.levels],
         [(top(level), up.text(level)) for level in up.levels],
     )
+
+
+def overlay(title: str, lines: Mapping[str, Sequence[Point]]) -> Overlay:
+    """Its lines are averaged further than a chart's, or their noise would hide each other."""
+    lines = {name: _averaged(line, _MOST_OVERLAID_POINTS) for name, line in lines.items()}
+    together = chart(title, [], [point for line in lines.values() for point in line], x="linear")
+    placed = iter(together.dots)
+    return Overlay(
+        replace(together, dots=[]), {name: list(islice(placed, len(line))) for name, line in lines.items()}
+    )
+
+
+def _averaged(line: Sequence[Point], most: int) -> list[Point]:
+    line = [point for point in line if isfinite(point[1])]
+    if len(line) <= most:
+        return line
+    return [tuple(stretch.mean(axis=0)) for stretch in np.array_split(np.array(line), most)]
 
 
 def _round_step(span: float) -> float:

@@ -204,15 +204,24 @@ PER_TOKEN = ("loss", "perplexity", "token_accuracy")
 
 def compare(pairs: Sequence[Pair], seed: int) -> dict[str, Difference]:
     """Every metric that these rows allow, in the order that reports show them."""
+    scores = _scores(pairs)
+    fractions = {*FRACTIONS, *dict(scores)} - {name for name, score in scores if not 0 <= score <= 1}
+    metrics = metrics_for(pairs).items()
+    found = {name: one.compare(pairs, seed, is_fraction=name in fractions) for name, one in metrics}
+    return {name: difference for name, difference in found.items() if difference}
 
+
+def _scores(pairs: Sequence[Pair]) -> list[tuple[str, float]]:
+    return [score for pair in pairs for side in (pair.base, pair.tuned) for score in side.scores.items()]
+
+
+def metrics_for(pairs: Sequence[Pair]) -> dict[str, Metric]:
     def has_classes(pair: Pair) -> bool:
         return is_labelled(pair) or _all_give(list)(pair)
 
     classes = sorted({name for pair in filter(has_classes, pairs) for name in _listed(pair.label)})
-    scores = [score for pair in pairs for side in (pair.base, pair.tuned) for score in side.scores.items()]
-    scored = {name: _of_scores(name) for name in dict(scores)}
-    fractions = {*FRACTIONS, *scored} - {name for name, score in scores if not 0 <= score <= 1}
-    metrics = {
+    scored = {name: _of_scores(name) for name in dict(_scores(pairs))}
+    return {
         "preference_accuracy": _of_pairs(lambda outcome: _won(outcome.margin)),
         "preference_margin": _of_pairs(lambda outcome: outcome.margin),
         "ranking_accuracy": _of_pairs(lambda outcome: _won(outcome.rejected_loss_sum - outcome.loss_sum)),
@@ -240,5 +249,3 @@ def compare(pairs: Sequence[Pair], seed: int) -> dict[str, Difference]:
         "stop_rate": Metric(lambda _, outcome: (bool(outcome.stopped), 1), _was_answered),
         "loop_rate": Metric(_looped, _was_answered, higher_is_better=False),
     }
-    found = {name: one.compare(pairs, seed, is_fraction=name in fractions) for name, one in metrics.items()}
-    return {name: difference for name, difference in found.items() if difference}

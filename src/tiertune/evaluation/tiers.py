@@ -1,33 +1,37 @@
 """All tiers side by side, on the rows that every one of them has."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 from tiertune.evaluation.labels import is_labelled
 from tiertune.evaluation.metrics import PER_TOKEN, compare
 from tiertune.evaluation.outcomes import Pair
+from tiertune.evaluation.ranking import rank
 from tiertune.evaluation.tables import tabulate
 from tiertune.files import Json
 from tiertune.records import Split
 
 
 def compare_tiers(predictions: Mapping[str, Sequence[Pair]], seed: int) -> Json:
-    """On the eval rows, and under `tests` on each test source alone."""
+    """On the eval rows, and under `tests` on each test source alone. Only the eval rows rank the tiers."""
 
-    def on(split: Split, source: str | None = None) -> Json:
+    def on(split: Split, source: str | None = None) -> dict[str, list[Pair]]:
         part = {
             name: [pair for pair in pairs if pair.split == split and source in (None, pair.source)]
             for name, pairs in predictions.items()
         }
-        return _side_by_side(part, seed)
+        return _on_shared_rows(part)
 
     tests = sorted({pair.source for pairs in predictions.values() for pair in pairs if pair.split == "test"})
-    return on("eval") | ({"tests": {source: on("test", source) for source in tests}} if tests else {})
+    tested = {source: _side_by_side(on("test", source), seed) for source in tests}
+    evals = on("eval")
+    ranking = rank(evals)
+    compared = _side_by_side(evals, seed) | {"ranking": ranking and asdict(ranking)}
+    return compared | ({"tests": tested} if tested else {})
 
 
-def _side_by_side(predictions: Mapping[str, Sequence[Pair]], seed: int) -> Json:
+def _side_by_side(shared: Mapping[str, Sequence[Pair]], seed: int) -> Json:
     """Each tier against its base, and each later tier against the first."""
-    shared = _on_shared_rows(predictions)
     (_, first), *later = shared.items()
     return {
         "rows": len(first),

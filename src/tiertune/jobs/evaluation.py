@@ -7,6 +7,8 @@ from pathlib import Path
 from tiertune.chain.job import WHOLE_BUILD, Job
 from tiertune.chain.project import RESULTS
 from tiertune.config.evaluation import Evaluation
+from tiertune.config.tier import Training
+from tiertune.config.tokens import Tokens
 from tiertune.errors import UserError
 from tiertune.files import Json, sha256_file
 from tiertune.jobs.benchmarks import FetchBenchmarks as FetchBenchmarks
@@ -17,6 +19,7 @@ from tiertune.jobs.tokens import Encode
 from tiertune.jobs.training import Publish, Train
 
 _GENERAL_TEXT = Path(__file__).parents[1] / "evaluation" / "general.txt"
+_OF_OTHER_MODELS = ("model", "revision", "start_from", "teacher", "distill_top_k")
 
 
 class EvaluationJob(TierJob):
@@ -196,7 +199,7 @@ class Compare(Job):
     """Put all tiers side by side, on the held-out rows that every one of them kept."""
 
     stage = "compare"
-    version = 2
+    version = 3
 
     def needs(self) -> Sequence[Evaluate]:
         return [Evaluate(self.project, name) for name in self.project.config.tiers]
@@ -204,13 +207,26 @@ class Compare(Job):
     def settings(self) -> Json:
         config = self.project.config
         cascade = {"cascade": True} if config.cascade else {}
-        return {"project": config.project, "seed": config.seed, "tiers": list(config.tiers), **cascade}
+        named = {"project": config.project, "seed": config.seed, "tiers": list(config.tiers)}
+        return named | cascade | {"differing": self.differing_settings()}
+
+    def differing_settings(self) -> dict[str, Json]:
+        """Each tier's value of every setting that shapes a model and in which they do not all agree."""
+        shaping = [*_OF_OTHER_MODELS, *Tokens.model_fields, *Training.model_fields]
+        tiers = {name: tier.model_dump(mode="json") for name, tier in self.project.config.tiers.items()}
+        first = next(iter(tiers.values()))
+        differing = (key for key in shaping if any(tier[key] != first[key] for tier in tiers.values()))
+        return {key: {name: tier[key] for name, tier in tiers.items()} for key in differing}
 
     def inputs(self) -> Mapping[str, Path]:
         return {
             f"{job.name}/{role}": path
             for job in self.needs()
-            for role, path in job.outputs("report.json", "predictions.jsonl").items()
+            for outputs in (
+                job.outputs("report.json", "predictions.jsonl"),
+                job.train.outputs("metrics.jsonl"),
+            )
+            for role, path in outputs.items()
         }
 
     def published(self) -> Mapping[str, Path]:

@@ -16,7 +16,9 @@ def train_to_the_end(run: Run) -> None:
     optimizer = make_optimizer(run.stepper.loss.model, run.parameters, tier)
     set_rates = schedule(optimizer, tier, run.sampler)
     run.begin(optimizer)
-    with open_trackers(run.spec) if run.stepper.ranks.is_first else nullcontext() as track:
+    with (
+        open_trackers(run.spec, run.history.metrics) if run.stepper.ranks.is_first else nullcontext() as track
+    ):
         while not run.is_finished:
             take_step(run, optimizer, set_rates)
             run.finish_step(optimizer, track)

@@ -1,13 +1,15 @@
-"""Sends a run's metrics to TensorBoard and W&B. Each is imported only when `report_to` names it."""
+"""Sends a run's metrics to a growing file, and to TensorBoard and W&B, imported only if `report_to` asks."""
 
+import json
 import os
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 
 from tiertune.errors import UserError
-from tiertune.files import Json, read_json, write_json
+from tiertune.files import Json, read_json, write_json, write_jsonl
+from tiertune.jobs.progress import METRICS
 from tiertune.training.spec import TrainSpec
 
 _WANDB_RUN = "wandb-run.json"
@@ -17,15 +19,17 @@ _Write = Callable[[int, dict[str, float]], None]
 
 
 @contextmanager
-def open_trackers(spec: TrainSpec) -> Iterator[Callable[[Json], None]]:
-    """Yields what reports a row of metrics. Only the first rank should enter this."""
+def open_trackers(spec: TrainSpec, earlier: Iterable[Json] = ()) -> Iterator[Callable[[Json], None]]:
+    """Yields what reports a row of metrics. `earlier` are those of a resumed run. For the first rank only."""
     names = dict.fromkeys(spec.tier.report_to)
     if missing := [name for name in names if not find_spec(name)]:
         raise UserError(f"`report_to` names {missing[0]}, which is not installed: pip install {missing[0]}")
-    with ExitStack() as stack:
+    write_jsonl(spec.scratch / METRICS, earlier)
+    with (spec.scratch / METRICS).open("a", buffering=1, encoding="utf-8") as so_far, ExitStack() as stack:
         writers = [stack.enter_context(_TRACKERS[name](spec)) for name in names]
 
         def report(row: Json) -> None:
+            so_far.write(json.dumps(row) + "\n")
             values = {_tag(name): value for name, value in row.items() if isinstance(value, float)}
             for write in writers:
                 write(row["step"], values)

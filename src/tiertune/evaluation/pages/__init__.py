@@ -4,19 +4,21 @@ from collections.abc import Callable, Mapping, Sequence
 
 from tiertune.evaluation.charts import Chart, chart
 from tiertune.evaluation.outcomes import Pair
-from tiertune.evaluation.pages.background import Background
+from tiertune.evaluation.pages.background import Background, spelt
 from tiertune.evaluation.pages.classes import by_class, matrix
 from tiertune.evaluation.pages.criteria import Criterion
 from tiertune.evaluation.pages.decision import caveats, decide, decide_on_all, headline, summary_lines
+from tiertune.evaluation.pages.overlays import Metrics, overlays
 from tiertune.evaluation.pages.parts import is_judged, main_metric, own_metrics, parts, weakest_first
 from tiertune.evaluation.pages.rows import Choice, Rows
+from tiertune.evaluation.pages.standings import standing
 from tiertune.evaluation.pages.terms import TITLES, term
 from tiertune.evaluation.pages.weak_spots import weak_spots
 from tiertune.files import Json
 from tiertune.pages import render
 from tiertune.records import label_text
 
-__all__ = ["TITLES", "Background", "headline", "summary_lines", "tier_page", "tiers_page"]
+__all__ = ["TITLES", "Background", "headline", "standing", "summary_lines", "tier_page", "tiers_page"]
 
 _TONES = {
     **dict.fromkeys(("better", "right", "matches"), "good"),
@@ -50,11 +52,22 @@ def tier_page(report: Json, pairs: Sequence[Pair], background: Background) -> st
     )
 
 
-def tiers_page(project: str, reports: Mapping[str, Json], comparison: Json, *, cascade: bool = False) -> str:
+def tiers_page(
+    project: str,
+    reports: Mapping[str, Json],
+    comparison: Json,
+    *,
+    settings: Mapping[str, Json] | None = None,
+    metrics: Metrics | None = None,
+    cascade: bool = False,
+) -> str:
+    """`settings` has each tier's value, by setting."""
     values = {
         "project": project,
         "reports": reports,
         "comparison": comparison,
+        "settings": settings or {},
+        "charts": overlays(metrics or {}),
         "cascade": cascade,
         "decision": decide_on_all(reports),
     }
@@ -84,6 +97,8 @@ _FILTERS: dict[str, Callable[..., object]] = {
     "label": label_text,
     "matrix": matrix,
     "reliability": _reliability,
+    "spelt": spelt,
+    "standing": standing,
     "tag": lambda value, menu, is_column=False: Choice(menu, value, is_column).tag,
     "term": term,
     "tone": lambda word: _TONES.get(word, "neutral"),

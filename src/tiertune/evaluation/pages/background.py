@@ -123,10 +123,11 @@ class Background:
 
 
 def _spelt(settings: Json) -> dict[str, str]:
-    return {
-        name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        for name, value in settings.items()
-    }
+    return {name: spelt(value) for name, value in settings.items()}
+
+
+def spelt(setting: object) -> str:
+    return setting if isinstance(setting, str) else json.dumps(setting, ensure_ascii=False)
 
 
 def _epoch_marks(metrics: Sequence[Json]) -> list[Tick]:
