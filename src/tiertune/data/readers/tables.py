@@ -45,7 +45,7 @@ def table_rows(rows: Iterator[Cells], hints: Hints) -> Iterator[RawRow]:
 
 def _header(rows: Sequence[Cells], hints: Hints) -> tuple[int, list[str]]:
     fitting = fitting_header(rows, hints)
-    line, names = rows[start := _first_full(rows) if fitting is None else fitting]
+    line, names = rows[start := _likely_header(rows) if fitting is None else fitting]
     pairs = zip(names, rows[start + 1][1] if rows[start + 1 :] else (), strict=False)
     if fitting is None and any(a == b != "" or all(map(_VALUE.fullmatch, (a, b))) for a, b in pairs):
         problem = f"it seems to have no header. Name its {len(names)} columns in order with `columns: [...]`"
@@ -56,6 +56,12 @@ def _header(rows: Sequence[Cells], hints: Hints) -> tuple[int, list[str]]:
     if start:
         hints.warn(f"the header is on line {line}. What is above it was taken for a title.")
     return start, names
+
+
+def _likely_header(rows: Sequence[Cells]) -> int:
+    """A header may lack one name, as that of pandas' index. A title has a cell or two."""
+    start = _first_full(rows)
+    return start - 1 if start and _width(rows[start - 1]) >= max(2, _width(rows[start]) - 1) else start
 
 
 def _first_full(rows: Sequence[Cells]) -> int:
