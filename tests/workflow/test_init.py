@@ -132,6 +132,51 @@ def test_init_names_the_columns_that_need_templates_and_its_lines_then_work(tmp_
     assert project.jsonl("results/data/train.jsonl")[0]["messages"][-1]["content"].startswith("Reply")
 
 
+def test_init_takes_no_row_for_the_header_of_a_table_with_an_unnamed_index(tmp_path):
+    (tmp_path / "rows.csv").write_text(",Findings,Stage\n0,small mass,I\n1,large mass,II\n")
+    said = command(tmp_path, "init", ".", "--data", "rows.csv")[1]
+    assert "Its columns are: column 1, Findings, Stage." in said
+    assert "mass" not in said + (tmp_path / "config.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "key"),
+    [
+        ("rows.csv", table("Is it so?,Reply 0"), "columns: [question, answer]"),
+        ("rows.txt", "".join(f"This is text {number}.\n" for number in range(30)), "row_per: line"),
+    ],
+    ids=["no header", "lines"],
+)
+def test_init_writes_the_config_in_which_a_missing_setting_belongs(tmp_path, name, text, key):
+    (tmp_path / name).write_text(text)
+    status, said = command(tmp_path, "init", ".", "--data", name)
+    assert status == 0 and "cannot be read yet" in said and "`" + key.partition(":")[0] in said
+    config = tmp_path / "config.yaml"
+    config.write_text(config.read_text().replace(f"path: {name}\n", f"path: {name}\n      {key}\n"))
+    assert read_json(ProjectFolder(tmp_path).build(Curate, "all") / "summary.json")["train"] > 15
+
+
+@pytest.mark.parametrize(
+    ("label", "told", "problem_type"),
+    [('"wet"', "For a classifier, set `task`", None), ('["wet", "torn"]', "multi-label", "multi_label")],
+)
+def test_init_says_what_becomes_of_labels(tmp_path, label, told, problem_type):
+    rows = (f'{{"text": "Parcel {number} arrived.", "label": {label}}}\n' for number in range(20))
+    (tmp_path / "rows.jsonl").write_text("".join(rows))
+    said = command(tmp_path, "init", ".", "--data", "rows.jsonl")[1]
+    assert "20 as chat.\n" in said and told in said
+    config = tmp_path / "config.yaml"
+    config.write_text(config.read_text().replace("# task:", "task:"))
+    tier = load_config(config).tiers["tier1"]
+    assert (tier.task, tier.problem_type) == ("classification", problem_type)
+
+
+def test_init_names_a_missing_image_and_offers_no_template_for_it(tmp_path):
+    (tmp_path / "rows.csv").write_text("question,answer,image\nWhat is it?,A lung,scan.png\n")
+    said = command(tmp_path, "init", ".", "--data", "rows.csv")[1]
+    assert "rows.csv, line 2: scan.png is not there" in said and "`prompt`" not in said
+
+
 @pytest.mark.parametrize(
     ("arguments", "told"),
     [

@@ -1,9 +1,9 @@
 """A first look at a file, by the code that `ingest` will read it with."""
 
+import re
 from collections import Counter
-from collections.abc import Collection
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,33 +28,57 @@ class Preview:
     """`kinds` and `rejected` count the first rows. Both are empty where the shape is not recognised."""
 
     columns: list[str]
-    kinds: Counter[str]
-    rejected: Counter[Reason]
-    unused: list[str]
+    kinds: Counter[str] = field(default_factory=Counter)
+    rejected: Counter[Reason] = field(default_factory=Counter)
+    unused: list[str] = field(default_factory=list)
+    first_fault: str | None = None
+    """Where the first rejected row is, and what is wrong with it."""
+    has_label_lists: bool = False
+    needs_setting: str | None = None
+    """Why the file cannot be read until its source has one more key."""
 
 
 def preview(path: Path, option: str) -> Preview:
     """`option` is what an error calls the path."""
-    notes, files = Notes(), source_files(path, option)
+    files = source_files(path, option)
     with TemporaryDirectory(prefix="tiertune-") as scratch:
-        shapes = _shapes(next(iter(files.values())), Path(scratch))
-        reader = SourceReader(Source(path=str(path)), option, files, Path(scratch), notes, benchmark=False)
-        # Of a file without any columns, the reader says what is wrong.
-        rows = next(reader.batches(eval_ids=())) if not shapes or any(map(_fits, shapes)) else []
+        try:
+            shapes = _shapes(next(iter(files.values())), Path(scratch))
+        except Unreadable as error:
+            if Source.model_fields.keys() & re.findall(r"`(\w+)", str(error)):
+                return Preview([], needs_setting=str(error))
+            shapes = []  # The reader says what is wrong, and where.
+        columns = shown_columns(list(dict.fromkeys(name for shape in shapes for name in shape)))
+        if shapes and not any(map(_fits, shapes)):
+            return Preview(columns)
+        seen = _read(path, option, files, Path(scratch), columns, label_lists=False)
+        if not seen.kinds and Reason.LABEL_LIST in seen.rejected:
+            return _read(path, option, files, Path(scratch), columns, label_lists=True)
+        return seen
+
+
+def _read(
+    path: Path, option: str, files: Mapping[str, Path], scratch: Path, columns: list[str], label_lists: bool
+) -> Preview:
+    notes, source = Notes(), Source(path=str(path))
+    reader = SourceReader(source, option, files, scratch, notes, benchmark=False, label_lists=label_lists)
+    rows = next(reader.batches(eval_ids=()))
+    faults = [row.place for row in rows if "reason" in row.place]
+    located = (f"{one['file']}, line {one['line']}: {one.get('detail', one['reason'])}" for one in faults)
     return Preview(
-        shown_columns(list(dict.fromkeys(name for shape in shapes for name in shape))),
+        columns,
         Counter(_kind(row) for row in rows if "reason" not in row.place),
-        Counter(row.place["reason"] for row in rows if "reason" in row.place),
+        Counter(fault["reason"] for fault in faults),
         shown_columns(list(notes.unused)),
+        next(located, None),
+        label_lists,
     )
 
 
 def _shapes(file: Path, scratch: Path) -> list[list[str]]:
     """The names of each row's fields."""
-    with suppress(Unreadable):
-        rows = islice(read_rows(file, Hints(_fits, warn=lambda _: None), scratch), _ROWS_LOOKED_AT)
-        return [list(row.fields) for row in rows if isinstance(row.fields, dict)]
-    return []
+    rows = islice(read_rows(file, Hints(_fits, warn=lambda _: None), scratch), _ROWS_LOOKED_AT)
+    return [list(row.fields) for row in rows if isinstance(row.fields, dict)]
 
 
 def _fits(names: Collection[str]) -> bool:
