@@ -11,6 +11,11 @@ def rendered(template, **row):
     return Template(template).render(row.get)
 
 
+def test_a_name_may_have_an_apostrophe_and_quotes_stay_text():
+    row = {"doctor's note": "a", "nurses' notes": "b"}
+    assert rendered("{doctor's note} {nurses' notes} {'k': 1} {k: 'v'}", **row) == "a b {'k': 1} {k: 'v'}"
+
+
 @settings(derandomize=True, database=None, deadline=None)
 @given(st.text(st.characters(exclude_categories=["Cs"]) | st.sampled_from('"\\{}[],\n')))
 @pytest.mark.parametrize(

@@ -8,8 +8,9 @@ from typing import Any, NoReturn
 from tiertune.data.fields import as_lines, as_text, is_blank
 from tiertune.errors import UserError
 
-# Braces around quotes, as in an example of JSON, are text.
-_FIELD = r"\{([^{}\"'\n]*\w[^{}\"'\n]*)\}"
+# Braces around quotes, as in an example of JSON, are text. An apostrophe, as in `{doctor's note}`, is none.
+_OF_A_NAME = r"(?:[^{}\"'\n]|(?<=\w)')"
+_FIELD = rf"\{{({_OF_A_NAME}*\w{_OF_A_NAME}*)\}}"
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 
 Writer = Callable[[Any], str]
