@@ -30,7 +30,8 @@ def compare(job: Compare, work: Work) -> None:
     )
     (work.out / "report.html").write_text(page, encoding="utf-8")
     if ranking := comparison["ranking"]:
-        log.log(NOTICE, "%s %s", standing(ranking).lead, standing(ranking).rest)
+        said = standing(ranking)
+        log.log(NOTICE, "%s %s\n  See %s", said.lead, said.rest, job.published()["report.html"])
 
 
 if __name__ == "__main__":
