@@ -11,6 +11,7 @@ from tiertune.chain.project import RESULTS
 from tiertune.chain.runner import Work, run
 from tiertune.errors import exit_on_user_error
 from tiertune.evaluation.evidence import Evidence, Production
+from tiertune.evaluation.notes import method_notes
 from tiertune.evaluation.outcomes import write_pairs
 from tiertune.evaluation.pages import Background, summary_lines, tier_page
 from tiertune.evaluation.report import build_report
@@ -55,6 +56,7 @@ def evaluate(job: Evaluate, work: Work) -> None:
         started_from=job.tier.start_from,
         unknown_starts=sorted(ancestry.unknown),
     )
+    report["notes"] += method_notes(job.tier.method, job.start_adapter is not None)
     write_json(work.out / "report.json", report)
     write_pairs(work.out / "predictions.jsonl", evidence.pairs)
 

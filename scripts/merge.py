@@ -34,7 +34,7 @@ def merge(job: Merge, work: Work) -> None:
     reference = Reference(trained, Examples(encoded / "train"), encoding, runtime)
     write_checkpoint(work.out, merged_tensors(trained, base, tier, dtype))
     copy_files(work.out, job.carried_over(), encoded / "tokenizer")
-    update_configs(work.out, trained, encoding, dtype)
+    update_configs(work.out, trained, tier, encoding, dtype)
     del trained
     warn_if_misread(work.out, tier)
 

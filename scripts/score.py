@@ -12,12 +12,17 @@ from tiertune.modeling.device import Runtime, choose_runtime
 
 
 def score(job: Score, runtime: Runtime, work: Work) -> None:
+    from tiertune.modeling.architecture import skeleton
     from tiertune.modeling.loading import load_base, load_tuned
     from tiertune.modeling.losses import Loss
     from tiertune.objectives import objective_for
     from tiertune.tokens.base_model import text_config
+    from tiertune.training.preflight import refuse
     from tiertune.training.scoring import require_same_processor, require_same_tokenizer, write_scores
+    from tiertune.training.sharing import check_sharing
 
+    # Hours of scoring must not end in a refusal to train.
+    refuse(check_sharing(job.tier, skeleton(job.base_model.model_folder, job.tier)))
     encoded, scorer = job.encode.folder, job.scorer
     encoding, base = Encoding.read(encoded / "encoding.json"), scorer.base_model.model_folder
     size = encoding.vocabulary_size or text_config(job.base_model.model_folder)["vocab_size"]

@@ -75,6 +75,10 @@ FAMILIES = {
         transformers.LlamaConfig(**SHAPE, rope_parameters=LLAMA3_ROPE),
         split_by(tokenization_qwen2.PRETOKENIZE_REGEX.replace(r"|\p{N}|", r"|\p{N}{1,3}|")),
     ),
+    "longlora": (
+        transformers.LlamaConfig(**SHAPE, rope_parameters={"rope_type": "linear", "factor": 4.0}),
+        GPT2_SPLIT,
+    ),
     "qwen2": (transformers.Qwen2Config(**SHAPE), QWEN2_SPLIT),
     "qwen3": (transformers.Qwen3Config(**SHAPE, head_dim=32), GPT2_SPLIT),
     "qwen3.5": (transformers.Qwen3_5TextConfig(**HYBRID), split_by(tokenization_qwen3_5.PRETOKENIZE_REGEX)),
@@ -244,8 +248,8 @@ def test_sixteen_bit_gguf_keeps_fp32_where_llama_cpp_needs_it(tmp_path):
         (transformers.GPT2Config(n_layer=1, n_embd=12, vocab_size=352), GPT2_SPLIT, STOPS, "gpt2"),
         (transformers.LlamaConfig(**SHAPE, hidden_act="gelu"), GPT2_SPLIT, STOPS, "gelu"),
         (
-            transformers.LlamaConfig(**SHAPE, rope_parameters={"rope_type": "linear", "factor": 2.0}),
-            *(GPT2_SPLIT, STOPS, "linear RoPE"),
+            transformers.LlamaConfig(**SHAPE, rope_parameters={"rope_type": "dynamic", "factor": 2.0}),
+            *(GPT2_SPLIT, STOPS, "dynamic RoPE"),
         ),
         (transformers.LlamaConfig(**SHAPE), [pre_tokenizers.Metaspace()], STOPS, "not a byte-level BPE"),
         (transformers.LlamaConfig(**SHAPE), split_by(r"\w+"), STOPS, "splits text"),

@@ -53,7 +53,7 @@ class Trained:
         out.mkdir(exist_ok=True)
         write_checkpoint(out, merged_tensors(self.model, self.base, self.tier, dtype), **options)
         copy_files(out, self.base.glob("*config.json"), out / "no tokenizer")
-        update_configs(out, self.model, self.encoding, dtype)
+        update_configs(out, self.model, self.tier, self.encoding, dtype)
         return out
 
     def assert_equals(self, merged):

@@ -74,9 +74,14 @@ def terminated_at(step):
 
 
 def on_two_ranks(module):
+    return on_ranks(module, 2)
+
+
+def on_ranks(module, count, *arguments):
     """What the module prints under torchrun."""
     meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    command = [sys.executable, "-m", "torch.distributed.run", *meeting, "--nproc-per-node=2", "-m", module]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", *meeting]
+    command = [*torchrun, f"--nproc-per-node={count}", "-m", module, *arguments]
     environment = os.environ | {"PYTHONPATH": f"{CHECKOUT / 'src'}:{CHECKOUT / 'tests'}"}
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

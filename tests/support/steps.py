@@ -24,7 +24,7 @@ ANSWER_LENGTHS = (2, 200, 2, 190)
 
 def plain_loss(kind, **settings):
     """The plain computation on a tiny model whose adapter is not at its zero start."""
-    folder, task = tiny_model(kind), "seq2seq" if kind == "mt5" else "chat"
+    folder, task = tiny_model(kind) if isinstance(kind, str) else kind, "seq2seq" if kind == "mt5" else "chat"
     tier = Tier(**{"model": str(folder), "task": task, "method": "lora", "lora_r": 4} | settings)
     runtime, encoding = choose_runtime(tier), Encoding(task, 0, [2], [])
     model = load_base(folder, tier, runtime, encoding, training=True)
@@ -45,9 +45,9 @@ def with_long_memory(loss):
     return loss
 
 
-def strategy_for(loss, workers=2, **settings):
+def strategy_for(loss, workers=2, ranks=None, **settings):
     tier = Tier(model="tiny", task=loss.encoding.task, **settings)
-    return Strategy(loss, tier, MemoryPlan(False, 10_000, workers), Ranks())
+    return Strategy(loss, tier, MemoryPlan(False, 10_000, workers), ranks or Ranks())
 
 
 def checked(loss, workers=2, examples=None, **settings):

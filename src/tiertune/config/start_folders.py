@@ -30,7 +30,7 @@ def recorded_settings(folder: Path) -> Json:
 def adapter_settings(folder: Path) -> Json:
     """PEFT's file has the last word, but for `target_modules`, where it spells out what was null."""
     config, recorded = _read(folder / ADAPTER_CONFIG), recorded_settings(folder)
-    _refuse_unfit(folder, config)
+    _refuse_unfit(folder, config, recorded.get("method"))
     return (
         {"target_modules": sorted(config["target_modules"])}
         | {key: value for key, value in recorded.items() if key != "trust_remote_code"}
@@ -55,7 +55,7 @@ def _base(folder: Path, named: object) -> str | None:
     return theirs if results.name == "results" and os.path.isdir(theirs) else named  # noqa: PTH112
 
 
-def _refuse_unfit(folder: Path, config: Json) -> None:
+def _refuse_unfit(folder: Path, config: Json, method: object) -> None:
     task = config.get("task_type") or "CAUSAL_LM"
     fits = {
         "peft_type": config.get("peft_type") == "LORA",
@@ -63,7 +63,7 @@ def _refuse_unfit(folder: Path, config: Json) -> None:
         "target_modules": isinstance(targets := config.get("target_modules"), list)
         and all(isinstance(target, str) for target in targets),
         "bias": config.get("bias", "none") == "none",
-        "modules_to_save": task == "SEQ_CLS" or not config.get("modules_to_save"),
+        "modules_to_save": task == "SEQ_CLS" or method == "longlora" or not config.get("modules_to_save"),
         **{key: not config.get(key) for key in _NO_TIER_SETS},
     }
     for key in (key for key in fits if not fits[key]):

@@ -70,7 +70,7 @@ def _from_tier(output: TierOutput, parent: Tier, given: Json) -> _Start:
     named = {"start_from": output.tier if output.part == "final" else output.path}
     if adapter and given.get("method") not in _WHOLE_METHODS:
         _refuse_adalora(parent.method, given, f"Start from {TierOutput(output.tier, 'merged').path}.")
-        start = _from_adapter(settings)
+        start = _from_adapter(settings, given)
         if _is_same_model(given.get("model"), parent.model):
             named["model"] = parent.model
         return _Start(start.defaults, start.fixed | _picked(settings, ("model", "revision")), named)
@@ -84,7 +84,7 @@ def _from_adapter_folder(text: str, given: Json) -> _Start:
     if given.get("method") in _WHOLE_METHODS:
         raise ValueError(f"{text} holds an adapter, and `method: {given['method']}` needs a model. {remedy}")
     _refuse_adalora("lora", given, remedy)
-    start, base = _from_adapter(settings), settings["model"]
+    start, base = _from_adapter(settings, given), settings["model"]
     if model is None and base is None:
         raise ValueError(f"the adapter in {text} does not name its base. Set `model`.")
     if model is None or _is_same_model(model, base):
@@ -97,9 +97,13 @@ def _from_adapter_folder(text: str, given: Json) -> _Start:
     return _Start(start.defaults, start.fixed | {"model": base})
 
 
-def _from_adapter(settings: Json) -> _Start:
+def _from_adapter(settings: Json, given: Json) -> _Start:
     defaults = _picked(settings, ("method", "chat_template", "trust_remote_code"))
-    return _Start(defaults, _picked(settings, _OF_THE_ADAPTER))
+    fixed = _picked(settings, _OF_THE_ADAPTER)
+    if "longlora" in (settings.get("method"), given.get("method")):
+        fixed["method"] = settings.get("method", "lora")
+        fixed |= _picked(settings, ("max_seq_length",))  # It decides how far positions are scaled.
+    return _Start(defaults, fixed)
 
 
 def _from_model(path: str, settings: Json, given: Json) -> _Start:

@@ -24,7 +24,7 @@ Scheduler = Literal[
 class Training(WithObjective):
     """The settings that decide the trained weights."""
 
-    method: Literal["qlora", "lora", "full", "adalora", "lisa"] = Field(
+    method: Literal["qlora", "lora", "full", "adalora", "lisa", "longlora"] = Field(
         "qlora", description="What is trained. `qlora` is LoRA on an NF4 base."
     )
     backend: Literal["auto", "unsloth", "transformers"] = Field(
@@ -86,6 +86,7 @@ class Training(WithObjective):
     )
     gpus: int = Field(1, ge=1, description="Ranks on each node: one per GPU, or processes on a CPU.")
     nodes: int = Field(1, ge=1, description="Machines that train together.")
+    sequence_parallel: int = Field(1, ge=1, description="Ranks that share each example, to hold longer ones.")
     sharding: Literal["ddp", "fsdp"] = Field(
         "ddp", description="`fsdp` splits a full fine-tune over the ranks."
     )
@@ -107,7 +108,7 @@ class Training(WithObjective):
 
     @property
     def has_adapter(self) -> bool:
-        return self.method in ("qlora", "lora", "adalora")
+        return self.method in ("qlora", "lora", "adalora", "longlora")
 
     @property
     def evaluates_while_training(self) -> bool:
@@ -177,4 +178,29 @@ class Tier(Training, Tokens):
             raise ValueError("AdaLoRA has spent its rank budget when it ends. Remove `continue_finished`.")
         if self.adalora_initial_r is not None and self.adalora_initial_r < self.lora_r:
             raise ValueError("AdaLoRA only prunes, so `adalora_initial_r` must be at least `lora_r`.")
+        if self.method == "longlora" and self.task != "chat":
+            raise ValueError("`method: longlora` needs `task: chat`.")
+        if self.method == "longlora" and SCORED_BY[self.objective] == "start":
+            raise ValueError(
+                f"`objective: {self.objective}` would compare LongLoRA's shifted attention with the full "
+                "attention of its reference. Set `method: lora`, and start from a merged model."
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_what_ranks_cannot_share(self) -> Self:
+        count = self.sequence_parallel
+        if self.ranks % count:
+            raise ValueError(
+                f"`sequence_parallel: {count}` needs `gpus` times `nodes` to be a multiple of {count}."
+            )
+        ruled_out = {
+            f"task: {self.task}": self.task != "chat",
+            "backend: unsloth": self.backend == "unsloth",
+            "sharding: fsdp": self.sharding == "fsdp",
+            "batching: padded": self.batching == "padded",
+            "fast_path: false": not self.fast_path,
+        }
+        if count > 1 and (found := [setting for setting, is_set in ruled_out.items() if is_set]):
+            raise ValueError(f"`sequence_parallel` does not work with `{found[0]}`. Remove one of them.")
         return self

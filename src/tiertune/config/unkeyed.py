@@ -65,6 +65,7 @@ UNKEYED: dict[str, Json] = {
         "fast_path": True,
         "gpus": 1,
         "nodes": 1,
+        "sequence_parallel": 1,
         "sharding": "ddp",
         "replay_points": 8,
     },

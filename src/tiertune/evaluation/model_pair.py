@@ -40,6 +40,11 @@ class ModelPair:
                 if not self.tier.has_adapter:
                     stack.callback(gc.collect)
                     return load_base(self.base_folder, self.tier, self.runtime, self.encoding)
+                if self.tier.method == "longlora":
+                    # At its own positions. Scaled ones would harm it, and flatter the tuned model.
+                    stack.callback(gc.collect)
+                    unscaled = self.tier.model_copy(update={"method": "lora"})
+                    return load_base(self.base_folder, unscaled, self.runtime, self.encoding)
                 stack.enter_context(self._as_saved.disable_adapter())
                 return self._as_saved
 

@@ -24,6 +24,14 @@ def notes(report: Json, evidence: Evidence, settings: Evaluation, unknown_starts
     ]
 
 
+def method_notes(method: str, continues_adapter: bool) -> Iterator[str]:
+    if method == "longlora" and not continues_adapter:
+        yield (
+            "The base model ran at its own positions, and the tuned one at those of its positions.json, both "
+            "with full attention. On a row longer than the base's context, a gain may come from those alone."
+        )
+
+
 def _inheritance_notes(evidence: Evidence, unknown_starts: Sequence[str]) -> Iterator[str]:
     if count := sum(row.reason == INHERITED for row in evidence.omitted):
         yield (

@@ -18,7 +18,7 @@ class Architecture:
     """A dense decoder whose tensors llama.cpp takes as they are."""
 
     arch: gguf.MODEL_ARCH
-    rope_types: tuple[str, ...] = ("default",)
+    rope_types: tuple[str, ...] = ("default", "linear")
 
     def __init__(self, config: PreTrainedConfig) -> None:
         self.config = config
@@ -51,6 +51,9 @@ class Architecture:
         writer.add_value_length(self.head_dim)
         writer.add_layer_norm_rms_eps(config.rms_norm_eps)
         writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
+        if config.rope_parameters["rope_type"] == "linear":
+            writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
+            writer.add_rope_scaling_factor(config.rope_parameters["factor"])
         writer.add_rope_dimension_count(
             int(self.head_dim * config.rope_parameters.get("partial_rotary_factor", 1))
         )
@@ -82,7 +85,7 @@ class Qwen3(Architecture):
 
 class Llama(Architecture):
     arch = gguf.MODEL_ARCH.LLAMA
-    rope_types = ("default", "llama3")
+    rope_types = ("default", "linear", "llama3")
 
     def convert(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
         if ".attn_q." not in name and ".attn_k." not in name:
@@ -93,7 +96,7 @@ class Llama(Architecture):
     def extra_tensors(self) -> dict[str, torch.Tensor]:
         """llama.cpp takes Llama 3's long-context scaling as a divisor for each frequency."""
         rope = self.config.rope_parameters
-        if rope["rope_type"] == "default":
+        if rope["rope_type"] != "llama3":
             return {}
         scaled, _ = ROPE_INIT_FUNCTIONS["llama3"](self.config, "cpu")
         plain = rope["rope_theta"] ** -(torch.arange(0, self.head_dim, 2) / self.head_dim)
@@ -104,6 +107,7 @@ class Qwen35(Architecture):
     """The text model of Qwen3.5 and Qwen3.6: Gated DeltaNet layers, with full attention at an interval."""
 
     arch = gguf.MODEL_ARCH.QWEN35
+    rope_types = ("default",)
 
     @property
     def _attention_interval(self) -> int:

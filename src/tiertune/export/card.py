@@ -12,6 +12,7 @@ _SOURCE = {
     "qlora": "the adapter added to the NF4 values of the base weights, which it was trained against",
     "lora": "the adapter added to the base weights",
     "adalora": "the adapter added to the base weights",
+    "longlora": "the adapter added to the base weights, with its embeddings, norms and positions",
     "full": "the trained weights",
     "lisa": "the trained weights",
 }

@@ -56,10 +56,12 @@ def _tensors(
 def load_gguf(path: Path, dtype: torch.dtype, offload: Path) -> PreTrainedModel:
     """The model as transformers' own GGUF reader understands it, from this file alone."""
     metadata, tensor_names = read_gguf_metadata(str(path))
-    # For all but Qwen3.5 that reader guesses the head size, and skips the RoPE factors.
-    head_dim = metadata[f"{metadata['general.architecture']}.attention.key_length"]
+    # For all but Qwen3.5 that reader guesses the head size, and skips RoPE's scaling.
+    family = metadata["general.architecture"]
     config = AutoConfig.from_pretrained(path.parent, gguf_file=path.name)
-    config.head_dim = head_dim
+    config.head_dim = metadata[f"{family}.attention.key_length"]
+    if scaling := metadata.get(f"{family}.rope.scaling.type"):
+        config.rope_parameters |= {"rope_type": scaling, "factor": metadata[f"{family}.rope.scaling.factor"]}
     model = AutoModelForCausalLM.from_pretrained(
         path.parent,
         gguf_file=path.name,

@@ -27,7 +27,13 @@ from tiertune.jobs.training import Publish
 from tiertune.urls import without_secrets
 
 # Left from an earlier push, these would be loaded in place of the new weights, or be taken for their record.
-_REPLACED = ("model*.safetensors*", "adapter_model.*", "adapter_config.json", f"{PROVENANCE}/*")
+_REPLACED = (
+    "model*.safetensors*",
+    "adapter_model.*",
+    "adapter_config.json",
+    "positions.json",
+    f"{PROVENANCE}/*",
+)
 
 
 @dataclass(frozen=True)

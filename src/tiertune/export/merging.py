@@ -24,6 +24,7 @@ from tiertune.export.checkpoints import Checkpoint
 from tiertune.files import files_under, read_json, write_json
 from tiertune.modeling.architecture import Model, classifier_settings, skeleton, text_model, unwrapped
 from tiertune.modeling.experts import adapted_stacks
+from tiertune.modeling.longlora import positions_of
 
 _ADAPTER = "default"
 
@@ -108,7 +109,7 @@ def copy_files(out: Path, from_base: Iterable[Path], tokenizer: Path) -> None:
         shutil.copyfile(path, out / name)
 
 
-def update_configs(out: Path, trained: Model, encoding: Encoding, dtype: torch.dtype) -> None:
+def update_configs(out: Path, trained: Model, tier: Tier, encoding: Encoding, dtype: torch.dtype) -> None:
     """Edits the base's own files, since transformers would drop the keys that only other runtimes read."""
     config = read_json(out / "config.json")
     text = config.get("text_config", config)
@@ -119,6 +120,12 @@ def update_configs(out: Path, trained: Model, encoding: Encoding, dtype: torch.d
         for section in (config, text):
             if "vocab_size" in section:
                 section["vocab_size"] = encoding.vocabulary_size
+    if tier.method == "longlora":
+        config |= positions_of(unwrapped(trained).config)
+        # Where transformers 4, vLLM and llama.cpp's converter look.
+        scaling = dict(config["rope_parameters"])
+        config["rope_theta"] = scaling.pop("rope_theta")
+        config["rope_scaling"] = None if scaling["rope_type"] == "default" else scaling
     if encoding.task == "classification":
         config["architectures"] = [type(unwrapped(trained)).__name__]
         config |= classifier_settings(encoding)

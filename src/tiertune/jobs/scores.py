@@ -50,7 +50,7 @@ class Score(TierJob):
         tokens = self.encode.outputs("encoding.json", *(f"{split}/" for split in self.splits))
         if not self.tier.teacher:
             return tokens | self.start_files()
-        weights = ("adapter_", "model", "config.json", "tokenizer")
+        weights = ("adapter_", "model", "config.json", "positions.json", "tokenizer")
         return tokens | self.scorer.base_model.model_files() | self._teacher.outputs(*weights)
 
     @property

@@ -40,7 +40,9 @@ class Train(ModelJob):
         return [self.encode, *self.start_needs(), *Score.needed_by(self)]
 
     def settings(self) -> Json:
-        return {"seed": self.project.config.seed} | self.tier.changes(Training)
+        # LongLoRA's groups and positions follow from it, even where the tokens stay the same.
+        length = {"max_seq_length": self.tier.max_seq_length} if self.tier.method == "longlora" else {}
+        return {"seed": self.project.config.seed} | self.tier.changes(Training) | length
 
     def inputs(self) -> Mapping[str, Path]:
         self._refuse_other_outputs()

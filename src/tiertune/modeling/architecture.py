@@ -13,6 +13,7 @@ from transformers.pytorch_utils import Conv1D
 from tiertune.config import Tier
 from tiertune.errors import UserError
 from tiertune.examples import Encoding
+from tiertune.modeling.longlora import stretch_positions
 
 Model = Any
 """A transformers model, bare or wrapped by PEFT."""
@@ -24,7 +25,7 @@ def read_config(folder: Path, tier: Tier) -> Any:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
-        return AutoConfig.from_pretrained(folder, trust_remote_code=tier.trust_remote_code)
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=tier.trust_remote_code)
     except (OSError, ValueError) as error:
         if "trust_remote_code" in str(error):
             raise UserError(
@@ -33,6 +34,9 @@ def read_config(folder: Path, tier: Tier) -> Any:
         raise UserError(
             f"{tier.model} is not a model that transformers can load: {_first_line(error)}"
         ) from None
+    if tier.method == "longlora":
+        stretch_positions(config, tier)
+    return config
 
 
 def auto_class(config: Any, tier: Tier) -> Any:

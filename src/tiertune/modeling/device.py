@@ -111,6 +111,7 @@ def _suits_unsloth(tier: Tier, model_type: str | None) -> bool:
         and model_type in _UNSLOTH_FAMILIES
         and tier.task == "chat"
         and not tier.use_dora
+        and tier.sequence_parallel == 1
         and tier.method in ("qlora", "lora")
         and tier.fast_path
         and _precision(tier, on_gpu=True) == "bf16"

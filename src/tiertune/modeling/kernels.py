@@ -17,6 +17,7 @@ from tiertune.modeling import delta_rule
 from tiertune.modeling.architecture import Model
 from tiertune.modeling.batches import Boundaries
 from tiertune.modeling.device import Runtime
+from tiertune.modeling.sequence_parallel import SequenceGroup
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +81,7 @@ def _forward(
     cache_params: Any = None,
     attention_mask: Tensor | None = None,
     boundaries: Boundaries | None = None,
+    sequence_group: SequenceGroup | None = None,
     **_: Any,
 ) -> Tensor:
     if attention_mask is not None:
@@ -90,15 +92,20 @@ def _forward(
     mixed = layer.in_proj_qkv(hidden_states)
     if cached:
         mixed = cache_params.update_conv_state(mixed.mT, number, conv_kernel_size=layer.conv_kernel_size).mT
-    mixed = _convolve(layer, mixed, boundaries)[:, -hidden_states.shape[1] :]
-    query, key, value = torch.split(mixed, [layer.key_dim, layer.key_dim, layer.value_dim], -1)
     rate = nn.functional.softplus(layer.in_proj_a(hidden_states).float() + layer.dt_bias)
+    gates = [-layer.A_log.float().exp() * rate, layer.in_proj_b(hidden_states).sigmoid()]
+    weight, widths = layer.conv1d.weight, [layer.key_dim, layer.key_dim, layer.value_dim]
+    if sequence_group:
+        gates = [sequence_group.by_heads(each, layer.num_k_heads) for each in gates]
+        mixed, weight, widths = _own_channels(sequence_group, layer.num_k_heads, mixed, weight, widths)
+
+    mixed = _convolve(layer.kernels, mixed, weight, boundaries)[:, -gates[0].shape[1] :]
+    query, key, value = torch.split(mixed, widths, -1)
     operands = (
         torch.unflatten(query, -1, (-1, layer.head_k_dim)),
         torch.unflatten(key, -1, (-1, layer.head_k_dim)),
         torch.unflatten(value, -1, (-1, layer.head_v_dim)),
-        -layer.A_log.float().exp() * rate,
-        layer.in_proj_b(hidden_states).sigmoid(),
+        *gates,
     )
 
     rule = delta_rule.in_fla if layer.kernels.delta_rule == "fla" else delta_rule.in_torch
@@ -106,6 +113,8 @@ def _forward(
     read, state = rule(operands, boundaries, state, cached)
     if cached:
         cache_params.update_recurrent_state(state, number)
+    if sequence_group:
+        read = sequence_group.by_tokens(read.flatten(2), layer.num_k_heads)
 
     gate = layer.in_proj_z(hidden_states)
     gated = layer.norm(read.reshape(-1, layer.head_v_dim), gate.reshape(-1, layer.head_v_dim))
@@ -113,9 +122,18 @@ def _forward(
     return output
 
 
-def _convolve(layer: Any, mixed: Tensor, boundaries: Boundaries | None) -> Tensor:
-    weight = layer.conv1d.weight
-    if layer.kernels.convolution == "shifted":
+def _own_channels(
+    group: SequenceGroup, heads: int, mixed: Tensor, weight: Tensor, widths: list[int]
+) -> tuple[Tensor, Tensor, list[int]]:
+    """A key head takes its value heads along, and their part of the convolution, which mixes no channels."""
+    own = group.own_heads(heads)
+    channels = [group.by_heads(each, heads) for each in torch.split(mixed, widths, -1)]
+    taps = [torch.cat(each.chunk(heads)[own.start : own.stop]) for each in torch.split(weight, widths)]
+    return torch.cat(channels, -1), torch.cat(taps), list(map(len, taps))
+
+
+def _convolve(kernels: Kernels, mixed: Tensor, weight: Tensor, boundaries: Boundaries | None) -> Tensor:
+    if kernels.convolution == "shifted":
         mixed = delta_rule.shifted_convolution(
             mixed, weight[:, 0], boundaries.positions if boundaries else None
         )

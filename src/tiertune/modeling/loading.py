@@ -22,6 +22,7 @@ from tiertune.modeling.architecture import (
 from tiertune.modeling.device import Runtime
 from tiertune.modeling.experts import use_shared_experts
 from tiertune.modeling.kernels import PLAIN, fastest_kernels, use_kernels
+from tiertune.modeling.longlora import embeddings_and_norms
 from tiertune.modeling.nf4 import confirm_nf4, expand_if_it_fits, nf4_config
 
 
@@ -65,6 +66,10 @@ def load_base(
         )
     if encoding.vocabulary_size:
         _grow_embeddings(model, encoding.vocabulary_size)
+    if tier.method == "longlora":
+        # PEFT trains and loads copies of these, in the type that they have here.
+        for module in embeddings_and_norms(model).values():
+            module.float()
     if tier.quantized:
         confirm_nf4(model)
         if tier.fast_path:

@@ -18,6 +18,7 @@ from tiertune.modeling.criterion import Criterion, Score
 from tiertune.modeling.device import Runtime
 from tiertune.modeling.head import head_losses
 from tiertune.modeling.routing import RouterLoss
+from tiertune.modeling.sequence_parallel import SequenceGroup
 from tiertune.modeling.vision import with_images
 from tiertune.modeling.workers import in_order, safe_workers
 
@@ -34,6 +35,8 @@ class Loss:
     criterion: Criterion = field(default_factory=Criterion)
     fused_head: bool = False
     packed: bool = False
+    sequence_group: SequenceGroup | None = None
+    """The ranks that share each packed row. All of them must make the same calls."""
 
     def __call__(
         self, examples: Sequence[Example], past: Cache | None = None
@@ -63,8 +66,6 @@ class Loss:
         inputs, router = dict(batch.inputs), self.router_loss if model.training else None
         if past is not None:
             inputs |= {"past_key_values": past, "use_cache": True, "attention_mask": None}
-        if router:
-            inputs["output_router_logits"] = True
         if task == "seq2seq":
             decoder_ids = model.prepare_decoder_input_ids_from_labels(labels=inputs.pop("labels"))
             inputs |= {"decoder_input_ids": decoder_ids, "use_cache": False}
@@ -73,6 +74,12 @@ class Loss:
             inputs = with_images(
                 model, inputs, [(at.start, each.input_ids, each.images) for at, each in placed]
             )
+            whole = batch
+            if self.sequence_group:
+                batch = self.sequence_group.part(replace(whole, inputs=inputs))
+                inputs = batch.inputs
+            if router:
+                inputs["output_router_logits"] = True
             if self.fused_head:
                 # No token looks ahead to its padding, and without a mask attention takes its fastest kernel.
                 inputs.pop("attention_mask", None)
@@ -83,7 +90,10 @@ class Loss:
                 outputs = model(**inputs)
                 logits = outputs.logits.reshape(batch.outputs, -1).index_select(0, batch.trained).float()
                 losses, correct = self.criterion.token_losses(logits, batch.targets, batch.scores)
-        return batch, losses, correct, outputs.router_logits if router else None
+        routed = outputs.router_logits if router else None
+        if self.sequence_group:
+            losses, correct, routed = self.sequence_group.whole(whole, losses, correct, routed)
+        return whole, losses, correct, routed
 
     @property
     def cross_entropy(self) -> "Loss":

@@ -54,7 +54,9 @@ def replay_steps(spec: ReplaySpec) -> Outcome | None:
     first = _strategy_at(metadata, spec.stretches[0].start + 1)
     tier = spec.train.tier.model_copy(update={"gradient_checkpointing": first["gradient_checkpointing"]})
     runtime = choose_runtime(tier)
-    ranks = Ranks.join(runtime, tier.ranks, sharded=tier.sharding == "fsdp")
+    ranks = Ranks.join(
+        runtime, tier.ranks, sharded=tier.sharding == "fsdp", sequence_parallel=tier.sequence_parallel
+    )
     shapes = skeleton(spec.train.model_folder, tier)
     with ExitStack() as while_training:
         train = spec.train.model_copy(update={"tier": tier})

@@ -89,6 +89,8 @@ def check_context_length(model_folder: Path, tier: Tier, longest: int) -> None:
     limit = _context_length(text_config(model_folder))
     if not limit or longest <= limit:
         return
+    if tier.method == "longlora":
+        return  # It scales the positions, or refuses the model.
     problem = f"An example has {longest} tokens, and {tier.model} was made for {limit}."
     if last_position(model_folder):
         keys = "`max_seq_length` and `max_target_length`" if tier.max_target_length else "`max_seq_length`"

@@ -23,6 +23,7 @@ from tiertune.modeling.architecture import (
     vision_projections,
 )
 from tiertune.modeling.experts import use_shared_experts
+from tiertune.modeling.longlora import POSITIONS, embeddings_and_norms, positions_of
 
 log = logging.getLogger(__name__)
 
@@ -104,6 +105,8 @@ def attach(
     }
     if tier.task == "classification":
         shared["modules_to_save"] = [_leaf(name) for name in new_head(model)]
+    if tier.method == "longlora":
+        shared |= _trained_whole(model, list(tokens))
     if tier.method == "adalora":
         config = AdaLoraConfig(
             init_r=tier.adalora_initial_r or -(-3 * tier.lora_r // 2),
@@ -123,6 +126,16 @@ def attach(
             if isinstance(module, LoraLayer) and not isinstance(module, ParamWrapper):
                 module.lora_dropout["default"] = torch.nn.Dropout(tier.lora_dropout)
     return model
+
+
+def _trained_whole(model: Model, tokens: list[int]) -> dict[str, object]:
+    """A tied output layer follows the embeddings. Any other still needs its rows for new tokens."""
+    tied = model.get_output_embeddings().weight is model.get_input_embeddings().weight
+    return {
+        "modules_to_save": list(embeddings_and_norms(model)),
+        "ensure_weight_tying": tied,
+        "trainable_token_indices": {"lm_head": tokens} if tokens and not tied else None,
+    }
 
 
 def _token_rows(model: Model, tokens: list[int]) -> list[int] | dict[str, list[int]]:
@@ -178,6 +191,8 @@ def save_adapter(model: Model, shapes: Model, tier: Tier, folder: Path) -> None:
     if config["target_parameters"]:
         config["target_parameters"].sort()
     write_json(folder / "adapter_config.json", config)
+    if tier.method == "longlora":
+        write_json(folder / POSITIONS, positions_of(model.config))
 
 
 def published_keys(model: Model, shapes: Model, keys: Iterable[str]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Which attention a step uses. In a packed row it runs on each example alone, and needs no mask."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,6 +12,8 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from tiertune.modeling.architecture import Model, text_model
 from tiertune.modeling.batches import Boundaries
+from tiertune.modeling.sequence_parallel import SequenceGroup
+from tiertune.training import shifted_groups
 from tiertune.training.cpu import causal_blocks
 
 
@@ -30,6 +33,8 @@ def use_attention(model: Model, own: str, *, per_example: bool, in_blocks: bool)
     name = "causal_blocks" if in_blocks else own
     if per_example:
         name = "per_example_blocks" if in_blocks else "per_example"
+    if hasattr(_config(model), shifted_groups.GROUP):
+        name = "per_example_shifted_groups" if per_example else "shifted_groups"
     if name != attention_of(model):
         _config(model)._attn_implementation = name
 
@@ -48,12 +53,28 @@ def _per_example(
     attention_mask: Tensor | None,
     *,
     boundaries: Boundaries,
+    sequence_group: SequenceGroup | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
     if attention_mask is not None:
         raise ValueError("This model makes a mask of its own.")
+    heads = query.shape[1]
+    if sequence_group:
+        query, key, value = (_own_heads(sequence_group, each, heads) for each in (query, key, value))
+        options["first_head"] = sequence_group.own_heads(heads).start
     examples = zip(*(torch.split(each, boundaries.lengths, 2) for each in (query, key, value)), strict=True)
-    return torch.cat([attend(module, *example, None, **options)[0] for example in examples], 1), None
+    attended = torch.cat([attend(module, *example, None, **options)[0] for example in examples], 1)
+    if sequence_group:
+        attended = torch.unflatten(sequence_group.by_tokens(attended.flatten(2), heads), 2, (heads, -1))
+    return attended, None
+
+
+def _own_heads(group: SequenceGroup, operand: Tensor, query_heads: int) -> Tensor:
+    """A key or value head whose query heads go to several ranks is sent to each."""
+    _, heads, _, width = operand.shape
+    sent = query_heads if query_heads % group.size else math.lcm(heads, group.size)
+    stretch = operand.transpose(1, 2).repeat_interleave(sent // heads, 2).flatten(2)
+    return torch.unflatten(group.by_heads(stretch, sent), 2, (-1, width)).transpose(1, 2)
 
 
 AttentionInterface.register("causal_blocks", causal_blocks.attend)
@@ -61,3 +82,5 @@ AttentionMaskInterface.register("causal_blocks", causal_blocks.mask)
 # transformers makes no mask for a name that has no function for one.
 AttentionInterface.register("per_example", partial(_per_example, sdpa_attention_forward))
 AttentionInterface.register("per_example_blocks", partial(_per_example, causal_blocks.attend))
+AttentionInterface.register("shifted_groups", shifted_groups.attend)
+AttentionInterface.register("per_example_shifted_groups", partial(_per_example, shifted_groups.attend))

@@ -39,7 +39,9 @@ log = logging.getLogger(__name__)
 def fit(spec: TrainSpec) -> None:
     tier = spec.tier
     runtime = choose_runtime(tier)
-    ranks = Ranks.join(runtime, tier.ranks, sharded=tier.sharding == "fsdp")
+    ranks = Ranks.join(
+        runtime, tier.ranks, sharded=tier.sharding == "fsdp", sequence_parallel=tier.sequence_parallel
+    )
     shapes = skeleton(spec.model_folder, tier)
     with ExitStack() as while_training:
         run = prepare(spec, shapes, runtime, ranks, while_training)
@@ -91,13 +93,16 @@ def prepare(
         # That mode would also fill every new tensor, which no kernel here reads before writing.
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     memory = MemoryPlan.choose(Footprint.of(shapes, tier, runtime), tier, runtime, longest)
+    if ranks.sequence_group:
+        # Ranks that share examples must make the same passes, even on cards of different sizes.
+        memory = ranks.gather(memory)[0]
     model = _load(spec, shapes, runtime, encoding, memory, sampler.steps)
     if not objective.dropout:
         while_training.enter_context(without_dropout(model, keep_adapters=True))
     if ranks.sharded:
         ranks.shard(model, runtime)
-    strategy = Strategy(Loss(model, encoding, runtime, objective), tier, memory, ranks)
     method = method_for(model, tier, spec.seed)
+    strategy = Strategy(Loss(model, encoding, runtime, objective), tier, memory, ranks)
     splits = [examples, held_out] if held_out else [examples]
     with method.as_in_a_step(), checking_images(spec, strategy.loss, splits, while_training):
         first_step = first_with_image(examples, objective.group_size)

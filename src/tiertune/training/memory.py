@@ -38,6 +38,10 @@ class Footprint:
             in_experts = sum(len(stack) * sum(stack.shape[1:]) for stack in expert_weights(skeleton).values())
             trained = tier.lora_r * (widths + in_experts)
             weights = size * total + 4 * trained
+        embeddings = skeleton.get_input_embeddings().weight
+        if tier.method == "longlora":
+            trained += embeddings.numel()
+            weights += (8 - size) * embeddings.numel()
         if tier.method == "lisa":
             trained = total - projected + projected * min(tier.lisa_layers, layers) // layers
         expands = tier.fast_path and expansion_fits(projected, runtime)
@@ -47,13 +51,11 @@ class Footprint:
         shards = tier.ranks if tier.sharding == "fsdp" else 1
 
         # A layer keeps about as much as its projections read and write, and checkpointing only its input.
-        embeddings = skeleton.get_input_embeddings().weight
         per_token = int(1.25 * size * widths)
         checkpointed = size * embeddings.shape[1] * layers + 2 * per_token // layers
         logits = 0 if tier.fast_path and shards == 1 else 12 * embeddings.shape[0]
-        return cls(
-            total, trained, int(held / shards) + _LIBRARY_BYTES, per_token + logits, checkpointed + logits
-        )
+        activations = ((each + logits) // tier.sequence_parallel for each in (per_token, checkpointed))
+        return cls(total, trained, int(held / shards) + _LIBRARY_BYTES, *activations)
 
     def least(self, tokens: int) -> int:
         """What one pass over so many tokens needs at the very least."""

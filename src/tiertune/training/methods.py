@@ -1,4 +1,4 @@
-"""What AdaLoRA and LISA do around a step. The other methods do nothing."""
+"""What AdaLoRA, LISA and LongLoRA do around a step. The other methods do nothing."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -11,12 +11,15 @@ from tiertune.config import Tier
 from tiertune.errors import UserError
 from tiertune.files import Json
 from tiertune.modeling.architecture import Model, text_layers
+from tiertune.training import shifted_groups
 from tiertune.training.sampler import draw
+
+_EXCERPT_GROUP_TOKENS = 24
 
 
 class Method:
     def as_in_a_step(self) -> AbstractContextManager[None]:
-        """While it lasts, no more weights have gradients than in a step."""
+        """For the opening check: its short excerpts are computed as a step's examples are."""
         return nullcontext()
 
     def before_step(self, step: int, optimizer: Optimizer) -> None:
@@ -109,7 +112,23 @@ class AdaLora(Method):
             )
 
 
+class LongLora(Method):
+    """Attends within shifted groups while the model is in training mode."""
+
+    def __init__(self, model: Model, tier: Tier) -> None:
+        self._config, self._group = model.config, shifted_groups.group_tokens(tier.max_seq_length)
+        setattr(self._config, shifted_groups.GROUP, self._group)
+
+    @contextmanager
+    def as_in_a_step(self) -> Iterator[None]:
+        setattr(self._config, shifted_groups.GROUP, min(self._group, _EXCERPT_GROUP_TOKENS))
+        yield
+        setattr(self._config, shifted_groups.GROUP, self._group)
+
+
 def method_for(model: Model, tier: Tier, seed: int) -> Method:
+    if tier.method == "longlora":
+        return LongLora(model, tier)
     if tier.method == "lisa":
         return Lisa(model, tier, seed)
     return AdaLora(model) if tier.method == "adalora" else Method()

@@ -59,6 +59,8 @@ def check_shortcuts(
                 else:
                     taken, error = [*taken, shortcut], found
 
+    if why := turned_off.get("sequence_parallel"):
+        raise UserError(f"`sequence_parallel` would train {strategy.tier.model} wrongly: {why}. Remove it.")
     asked = strategy.tier.batching
     if asked in ("packed", "padded") and asked not in taken:
         why = turned_off.get(asked, "its attention needs a mask, or its positions depend on a row's length")
@@ -101,8 +103,9 @@ class _Comparison:
         return error, next(filter(None, self._ranks.gather(fault)), None)
 
     def _gradient(self, stepper: Stepper) -> list[Tensor]:
-        """Each rank computes all the examples, unless it holds only a part of the model."""
-        model, ranks = stepper.loss.model, self._ranks if self._ranks.sharded else Ranks()
+        """Each rank computes all the examples, unless it holds only a part of the model or of each."""
+        together = self._ranks.sharded or stepper.loss.sequence_group
+        model, ranks = stepper.loss.model, self._ranks if together else Ranks()
         replace(stepper, ranks=ranks, checks=True).gradients(self._examples)
         trained = [each for each in model.parameters() if each.requires_grad]
         gradient = [

@@ -1,5 +1,6 @@
 """Checks that run before training and before a download, and that `doctor` shows."""
 
+import math
 import shutil
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
@@ -13,6 +14,7 @@ from tiertune.findings import Finding
 from tiertune.modeling.architecture import Model, skeleton
 from tiertune.modeling.device import Runtime, choose_runtime
 from tiertune.training.memory import Footprint
+from tiertune.training.sharing import check_sharing, obstacle
 
 _SHORT_EXAMPLE_TOKENS = 128
 
@@ -37,7 +39,8 @@ def check_tier(
     footprint = Footprint.of(shapes, tier, runtime)
     yield _device(tier, runtime)
     yield from _libraries(tier, runtime)
-    yield _memory(tier, runtime, footprint, longest)
+    yield from check_sharing(tier, shapes)
+    yield _memory(tier, shapes, runtime, footprint, longest)
     if results is None:
         return
     # Weights and two moments in each checkpoint, one more being written, then the model twice.
@@ -76,7 +79,7 @@ def _libraries(tier: Tier, runtime: Runtime) -> Iterator[Finding]:
         )
 
 
-def _memory(tier: Tier, runtime: Runtime, footprint: Footprint, longest: int) -> Finding:
+def _memory(tier: Tier, shapes: Model, runtime: Runtime, footprint: Footprint, longest: int) -> Finding:
     needed = footprint.least(longest) * (1 if runtime.on_gpu else tier.gpus)
     message = (
         f"Memory: {tier.model} ({footprint.parameters / 1e9:.2f}B parameters) needs at least "
@@ -85,7 +88,24 @@ def _memory(tier: Tier, runtime: Runtime, footprint: Footprint, longest: int) ->
     if needed <= runtime.memory_bytes:
         return Finding(True, message)
     lighter = "" if tier.quantized else "`method: qlora`, "
-    return Finding(False, f"{message} Use {lighter}a smaller model, or a GPU with more memory.")
+    message += f" Use {lighter}a smaller model, or a GPU with more memory."
+    if count := _ranks_to_share(tier, shapes, runtime, footprint, longest):
+        message += (
+            f" The weights fit, and {longest:,} tokens at once do not: on {count} GPUs with this much memory "
+            f"each, `gpus: {count}` and `sequence_parallel: {count}` would split them."
+        )
+    return Finding(False, message)
+
+
+def _ranks_to_share(
+    tier: Tier, shapes: Model, runtime: Runtime, footprint: Footprint, longest: int
+) -> int | None:
+    """The fewest that could hold the longest example together, if it is what does not fit."""
+    spare = runtime.memory_bytes - footprint.resident
+    if spare <= 0 or tier.task != "chat":
+        return None
+    count = math.ceil(tier.sequence_parallel * (footprint.least(longest) - footprint.resident) / spare)
+    return count if count > tier.sequence_parallel and not obstacle(shapes, tier, count) else None
 
 
 def _gigabytes(size: int) -> str:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from tiertune.modeling.architecture import Model, text_layers
 from tiertune.modeling.device import Runtime
+from tiertune.modeling.sequence_parallel import SequenceGroup
 
 Item = TypeVar("Item")
 
@@ -20,22 +21,34 @@ class Ranks:
     rank: int = 0
     count: int = 1
     sharded: bool = False
+    sequence_group: SequenceGroup | None = None
+    """This rank and its neighbours, where they take the same examples and split each."""
 
     @classmethod
-    def join(cls, runtime: Runtime, count: int, *, sharded: bool) -> Self:
+    def join(cls, runtime: Runtime, count: int, *, sharded: bool, sequence_parallel: int = 1) -> Self:
         if count == 1:
             return cls()
         if runtime.on_gpu:
             torch.cuda.set_device(runtime.device)
         dist.init_process_group("nccl" if runtime.on_gpu else "gloo")
-        return cls(int(os.environ["RANK"]), count, sharded)
+        rank = int(os.environ["RANK"])
+        if sequence_parallel == 1:
+            return cls(rank, count, sharded)
+        neighbours, _ = dist.new_subgroups(sequence_parallel)  # type: ignore[no-untyped-call]
+        return cls(
+            rank, count, sharded, SequenceGroup(rank % sequence_parallel, sequence_parallel, neighbours)
+        )
 
     @property
     def is_first(self) -> bool:
         return self.rank == 0
 
     def share(self, items: Sequence[Item]) -> Sequence[Item]:
-        return items[self.rank :: self.count]
+        return items[self.rank // self._sharing :: self.count // self._sharing]
+
+    def gather_shares(self, item: Item) -> list[Item]:
+        """What came of each `share`, once."""
+        return self.gather(item)[:: self._sharing]
 
     def gather(self, item: Item) -> list[Item]:
         """Every rank's item, on every rank. No rank goes on before all have come here."""
@@ -79,6 +92,10 @@ class Ranks:
         if self.count > 1:
             self.wait()
             dist.destroy_process_group()
+
+    @property
+    def _sharing(self) -> int:
+        return self.sequence_group.size if self.sequence_group else 1
 
 
 def local_shard(tensor: Tensor) -> Tensor:

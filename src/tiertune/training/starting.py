@@ -22,6 +22,8 @@ def trained_tokens(spec: TrainSpec) -> list[int]:
         return needed
     listed = read_json(spec.start_adapter / "adapter_config.json").get("trainable_token_indices") or []
     held: list[int] = next(iter(listed.values())) if isinstance(listed, dict) else listed
+    if spec.tier.method == "longlora" and not held:
+        return needed  # It holds all the embeddings. If the output layer is not those, loading it says so.
     if new := set(needed) - set(held):
         raise UserError(
             f"{spec.name} has {len(new)} new tokens to learn, and the adapter in {spec.start_adapter} has no "

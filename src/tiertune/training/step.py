@@ -137,16 +137,19 @@ class Stepper:
         return [criterion.metrics(group, [next(scores) for _ in group]) for group in criterion.groups(batch)]
 
     def _means(self, mine: list[Metrics], examples: Sequence[Example]) -> Metrics:
-        sums, count = list(chain(*self.ranks.gather(mine))), self.loss.criterion.denominator(examples)
+        sums, count = list(chain(*self.ranks.gather_shares(mine))), self.loss.criterion.denominator(examples)
         return {name: sum(each[name] for each in sums) / count for name in sums[0]}
 
     def _use_less_memory(self, passes: list[list[Example]]) -> None:
         model = self.loss.model
         shared = [batch for batch in passes if len(batch) > self.loss.criterion.group_size]
-        if self.ranks.sharded or self.checks or (not shared and model.is_gradient_checkpointing):
+        # Ranks that make their passes together cannot start again alone.
+        together = self.ranks.sharded or self.ranks.sequence_group
+        if together or self.checks or (not shared and model.is_gradient_checkpointing):
             raise UserError(
                 "The device ran out of memory. Lower `max_seq_length`, set `gradient_checkpointing: true`, "
-                "or use more GPUs. The same command resumes from the last checkpoint."
+                "or use more GPUs, with `sequence_parallel` for long examples. The same command resumes from "
+                "the last checkpoint."
             )
         if shared:
             self.token_budget = max(sum(len(example.input_ids) for example in batch) for batch in shared) // 2

@@ -34,6 +34,7 @@ Shortcut = Literal[
     "shared_prefix",
     "padded",
     "packed",
+    "sequence_parallel",
     "compiled",
 ]
 
@@ -60,19 +61,20 @@ class Strategy:
 
     def stepper(self, taken: Collection[Shortcut]) -> Stepper:
         """With none taken it computes each example alone, by the model's own layers and logits."""
-        model, tier, packed = self.loss.model, self.tier, "packed" in taken
+        model, tier = self.loss.model, self.tier
+        group = self.ranks.sequence_group if "sequence_parallel" in taken else None
+        packed = "packed" in taken or group is not None
         use_kernels(model, self._kernels if "kernels" in taken else PLAIN)
         use_attention(model, self._attention, per_example=packed, in_blocks="causal_blocks" in taken)
         fuse(model, "fused_lora" in taken)
         if self.loss.runtime.unsloth_kernels:
             torch.compiler.set_stance("default" if "compiled" in taken else "force_eager")
-        stepper = Stepper(
-            replace(self.loss, fused_head="fused_head" in taken, packed=packed), ranks=self.ranks
-        )
+        loss = replace(self.loss, fused_head="fused_head" in taken, packed=packed, sequence_group=group)
+        stepper = Stepper(loss, ranks=self.ranks)
         if "workers" in taken:
             workers = 1 if stretches_positions(model, tier.max_seq_length) else self.memory.workers
             return replace(stepper, workers=workers, shares_prefix="shared_prefix" in taken)
-        if not (packed or "padded" in taken):
+        if not ("packed" in taken or "padded" in taken):
             return stepper
         if not tier.fast_path:
             return replace(stepper, batch_size=tier.batch_size)
@@ -90,7 +92,9 @@ class Strategy:
         workers = (
             whole and not runtime.on_gpu and tier.batching in ("auto", "per_example") and not loss.is_random()
         )
-        shares_prefix = workers and in_cpu_fp32 and fused_head and not loss.router_loss
+        workers = workers and not self.ranks.sequence_group
+        full_attention = tier.method != "longlora"
+        shares_prefix = workers and in_cpu_fp32 and fused_head and full_attention and not loss.router_loss
         shares_prefix = shares_prefix and not stretches_positions(loss.model, tier.max_seq_length)
         packs = whole and tier.task == "chat" and sees_whole_examples(loss.model, tier.max_seq_length)
         packs = packs and not stretches_positions(loss.model, tier.max_seq_length)
@@ -98,11 +102,12 @@ class Strategy:
             "kernels": bool(linear_attention_layers(loss.model)),
             "fused_head": fused_head,
             "fused_lora": whole and in_cpu_fp32 and tier.has_adapter,
-            "causal_blocks": in_cpu_fp32 and fused_head and self._attention == "sdpa",
+            "causal_blocks": in_cpu_fp32 and fused_head and full_attention and self._attention == "sdpa",
             "workers": workers,
             "shared_prefix": shares_prefix and can_share(loss),
             "padded": shares_passes and not workers,
             "packed": packs and not workers and tier.batching in ("auto", "packed"),
+            "sequence_parallel": self.ranks.sequence_group is not None,
             "compiled": runtime.unsloth_kernels,
         }
         return [shortcut for shortcut, suitable in suits.items() if suitable]
@@ -126,6 +131,9 @@ def describe(stepper: Stepper, tier: Tier) -> Json:
 def _batching(stepper: Stepper) -> str:
     if stepper.workers:
         return f"each example alone and unpadded, on {stepper.workers} CPU workers"
+    if group := stepper.loss.sequence_group:
+        passes = "packed examples" if stepper.token_budget else "each example"
+        return f"{passes} split over {group.size} ranks"
     if stepper.token_budget:
         return "packed examples" if stepper.loss.packed else "padded batches grouped by length"
     return f"padded batches of {stepper.batch_size}" if stepper.batch_size > 1 else "each example alone"
