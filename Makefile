@@ -1,4 +1,4 @@
-# Every target installs what it needs into .venv. docs/install.md describes them.
+# Every target installs what it needs into .venv. docs/install.md and CONTRIBUTING.md describe them.
 
 PYTHON ?= python3
 FLAVOUR ?= rocm

@@ -11,7 +11,7 @@ data:
       system: Extract side, size_mm and histology as JSON.
       prompt: "{note}"
       response: '{{"side": "{side}", "size_mm": {size_mm}, "histology": "{histology}"}}'
-      ignore_columns: [notice]
+      ignore_columns: [patient_id, notice]
       licence: Apache-2.0
     other_hospital:
       <<: *notes

@@ -39,7 +39,10 @@ def note(draw: random.Random, *, elsewhere: bool) -> dict[str, object]:
 def write_notes(folder: Path) -> None:
     draw = random.Random(SEED)
     for name, count, elsewhere in (("notes.csv", 200, False), ("other_hospital.csv", 40, True)):
-        rows = [note(draw, elsewhere=elsewhere) for _ in range(count)]
+        rows = [
+            {"patient_id": f"{'X' if elsewhere else 'P'}{number + 1:04}"} | note(draw, elsewhere=elsewhere)
+            for number in range(count)
+        ]
         with (folder / name).open("w", encoding="utf-8", newline="") as file:
             writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
             writer.writeheader()
