@@ -29,12 +29,14 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # The boxed help shows each switch as if it took a value.
     context_settings={"token_normalize_func": lambda word: word.replace("_", "-")},
 )
-app.add_typer(project.app)
-for commands in (machine, tokens, building, overview, curves, serving, audit, rows, replay, bundle):
+for commands in (project, machine, tokens, building, overview, curves, serving, audit, rows, replay, bundle):
     for command in commands.app.registered_commands:
-        command.cls = InTheProject
+        command.short_help = command.callback.__doc__  # Left to itself, Typer cuts it off.
+        if commands is not project:
+            command.cls = InTheProject
     app.add_typer(commands.app)
 
 

@@ -23,6 +23,7 @@ from tiertune.files import Json, read_json, write_json
 from tiertune.findings import Finding
 from tiertune.hardware import checks, rocm, synthetic_project
 from tiertune.hardware.checks import Run
+from tiertune.job_logs import JobLog
 from tiertune.jobs.export import REPORT as AGREEMENT
 from tiertune.jobs.training import Train
 from tiertune.logs import start_logging
@@ -146,8 +147,9 @@ def _interrupt(folder: Path) -> None:
 def _last_error(scratch: Path) -> str:
     """A job's own message. The workflow says only that one failed."""
     logs = sorted(scratch.glob("first/results/logs/*.log"), key=lambda path: path.stat().st_mtime)
-    lines = logs[-1].read_text(encoding="utf-8").splitlines() if logs else []
-    return next((line.partition(" ERROR ")[2] for line in reversed(lines) if " ERROR " in line), "")
+    entries = JobLog(logs[-1]).read() if logs else []
+    errors = [entry.text for entry in entries if entry.level >= logging.ERROR]
+    return " ".join(errors[-1].split()) if errors else ""
 
 
 def main() -> None:

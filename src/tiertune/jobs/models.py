@@ -50,7 +50,7 @@ class TierJob(Job):
             return tier
         if self.project.trial_steps is None:
             raise UserError(
-                f"A trial needs a cap. Run `tiertune train --tier {self.tier_name} --max_steps 10`."
+                f"A trial needs a cap. Run `tiertune train --tier {self.tier_name} --max-steps 10`."
             )
         return tier.model_copy(update={"max_steps": self.project.trial_steps})
 
