@@ -59,14 +59,14 @@ def stage_group(t: str, n: str, m: str) -> str:
     return WITHOUT_SPREAD[t][list(NODES).index(n)] if m == "M0" else f"IV{m[-1].upper()}"
 
 
-def make_cases() -> list[Case]:
+def make_cases(count: int = CASES) -> list[Case]:
     """Each stage group is about as common as any other, so that guessing one scores little."""
     generator = random.Random(SEED)
     by_stage = defaultdict(list)
     for categories in product(DEPTHS, NODES, SPREAD):
         by_stage[stage_group(*categories)].append(categories)
     cases: dict[Case, None] = {}
-    while len(cases) < CASES:
+    while len(cases) < count:
         stage = sorted(by_stage)[len(cases) % len(by_stage)]
         t, n, m = generator.choice(by_stage[stage])
         nodes, spread = generator.choice(NODES[n]), generator.choice(SPREAD[m])
