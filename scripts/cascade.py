@@ -11,6 +11,7 @@ from tiertune.chain.store import subjects
 from tiertune.errors import UserError, exit_on_user_error
 from tiertune.evaluation.cascade_page import cascade_page, summary_lines
 from tiertune.evaluation.cascade_report import Member, cascade_report
+from tiertune.evaluation.notes import teachers_of
 from tiertune.evaluation.outcomes import read_pairs
 from tiertune.files import read_json, write_json
 from tiertune.jobs.cascade import THRESHOLDS, Certify
@@ -64,6 +65,7 @@ def certify(job: Certify, work: Work) -> None:
         read_origins(corpus / "origins.jsonl"),
         seed=config.seed,
         outside_starts=sorted({base.start_folder or base.tier.model for base in outside}),
+        teachers=teachers_of(read_json(corpus / "summary.json")),
     ) | {"project": config.project, "answering": job.settings()["answering"]}
     write_json(work.out / THRESHOLDS, report)
     (work.out / "report.html").write_text(cascade_page(report), encoding="utf-8")

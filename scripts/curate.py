@@ -16,6 +16,7 @@ from tiertune.data.summary import (
     refuse_unknown_subgroups,
     summarise,
 )
+from tiertune.data.synthetic import describe_synthetic
 from tiertune.data.writing import write_kept, write_rejected
 from tiertune.errors import exit_on_user_error
 from tiertune.files import write_json
@@ -42,6 +43,7 @@ def curate(job: Curate, work: Work) -> None:
         write_kept(corpus, work.out)
         write_rejected(corpus, work.out)
         summary = summarise(corpus, data, sources | benchmarks, overlaps, warnings)
+        describe_synthetic(summary, corpus, generated_sources(job.project), seed)
     if receipts := work.request.settings.get("forgotten"):
         rows_left_out = sum(
             source["reasons"].get(Reason.FORGOTTEN, 0) for source in summary["sources"].values()

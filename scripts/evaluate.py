@@ -1,6 +1,7 @@
 """A tier's predictions to report.json, report.html and predictions.jsonl."""
 
 import logging
+from collections import Counter
 from functools import partial
 
 from tiertune.audit.ancestry import Ancestry
@@ -11,7 +12,7 @@ from tiertune.chain.project import RESULTS
 from tiertune.chain.runner import Work, run
 from tiertune.errors import exit_on_user_error
 from tiertune.evaluation.evidence import Evidence, Production
-from tiertune.evaluation.notes import method_notes
+from tiertune.evaluation.notes import method_notes, synthetic_notes, teachers_of
 from tiertune.evaluation.outcomes import write_pairs
 from tiertune.evaluation.pages import Background, summary_lines, tier_page
 from tiertune.evaluation.report import build_report
@@ -55,6 +56,11 @@ def evaluate(job: Evaluate, work: Work) -> None:
         test_sources=[name for name, source in config.data.sources.items() if source.split == "test"],
         started_from=job.tier.start_from,
         unknown_starts=sorted(ancestry.unknown),
+    )
+    teachers = teachers_of(read_json(corpus / "summary.json"))
+    report["notes"] += synthetic_notes(
+        {name: model for name, model in teachers.items() if job.tier.reads(name)},
+        Counter(pair.source for pair in evidence.pairs),
     )
     report["notes"] += method_notes(job.tier.method, job.start_adapter is not None)
     write_json(work.out / "report.json", report)

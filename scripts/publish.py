@@ -3,7 +3,6 @@
 import logging
 import os
 import shutil
-from dataclasses import asdict
 from functools import partial
 
 from tiertune.audit.staleness import report_stale
@@ -43,7 +42,7 @@ def describe_terms(job: Publish) -> Json:
     terms = Terms.of(next(map(stated_licence, cards), {}), recorded_sources(statements))
     for warning in terms.warnings():
         log.warning("%s  %s", job.name, warning)
-    return asdict(terms)
+    return terms.as_json()
 
 
 def publish(job: Publish, work: Work) -> None:

@@ -10,6 +10,7 @@ from scipy.stats import binomtest
 
 from tiertune.config.cascade import Cascade
 from tiertune.evaluation.cascade import Certificate, Thresholds, Trials, certify, rows_needed
+from tiertune.evaluation.notes import synthetic_notes
 from tiertune.evaluation.outcomes import FORMAT_VERSION, Pair
 from tiertune.files import Json, sha256_json
 from tiertune.records import Origin
@@ -69,6 +70,7 @@ def cascade_report(
     *,
     seed: int,
     outside_starts: Sequence[str] = (),
+    teachers: Mapping[str, str] | None = None,
 ) -> Json:
     """`predictions` are each member's. `outside_starts` are the folders that any of them was made from."""
     tiers = [{pair.id: pair for pair in pairs} for pairs in predictions]
@@ -88,7 +90,10 @@ def cascade_report(
         test = Sample.of(rows, tiers, seed)
         result: Json = outcome(test.trials) | {"left_out": test.left_out}
         results[name] = result | _against_bound(result["wrong"], result["answered"], settings.max_error)
-    certifying = outcome(found.certifying)
+    certifying, sources = outcome(found.certifying), Counter(row.source for row in held_out)
+    synthetic = synthetic_notes(
+        {name: model for name, model in (teachers or {}).items() if sources[name]}, sources
+    )
     return {
         "format_version": FORMAT_VERSION,
         "certified": bool(found.chosen),
@@ -104,7 +109,7 @@ def cascade_report(
         ],
         "held_out": certifying | {"planning_rows": len(found.planning), "left_out": sample.left_out},
         "tests": results,
-        "notes": [_CAVEAT, *_notes(len(held_out), sample.left_out, results, outside_starts)],
+        "notes": [_CAVEAT, *synthetic, *_notes(len(held_out), sample.left_out, results, outside_starts)],
     }
 
 

@@ -1,7 +1,7 @@
 """What a reader must know to trust a report. The notes go to the log too, so none quotes a row."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from tiertune.config.evaluation import ALL_FIELDS, VALID_JSON, Evaluation
 from tiertune.evaluation.evidence import INHERITED, Evidence
@@ -30,6 +30,22 @@ def method_notes(method: str, continues_adapter: bool) -> Iterator[str]:
             "The base model ran at its own positions, and the tuned one at those of its positions.json, both "
             "with full attention. On a row longer than the base's context, a gain may come from those alone."
         )
+
+
+def teachers_of(corpus: Json) -> dict[str, str]:
+    """The model that wrote each synthetic source, from the corpus's summary."""
+    sources = corpus["sources"].items()
+    return {name: source["synthetic"]["teacher"] for name, source in sources if "synthetic" in source}
+
+
+def synthetic_notes(teachers: Mapping[str, str], held_out: Counter[str]) -> Iterator[str]:
+    """`held_out` counts the rows behind the figures, by source."""
+    for name, teacher in teachers.items():
+        limit = (
+            f" They are {held_out[name]} of the {held_out.total()} held-out rows here. On those, the figures "
+            "show agreement with that model, and not that answers are right."
+        )
+        yield f"The rows of {name} are synthetic: {teacher} wrote them.{limit if held_out[name] else ''}"
 
 
 def _inheritance_notes(evidence: Evidence, unknown_starts: Sequence[str]) -> Iterator[str]:

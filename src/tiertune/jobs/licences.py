@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Self
 
 from tiertune import markdown
@@ -24,14 +24,24 @@ class Terms:
     """The Hub ids of what it, or a model behind it, was trained on."""
     licences: dict[str, list[str]]
     """Of each source that it, or a model behind it, was trained or measured on, by name."""
+    teachers: dict[str, list[str]] = field(default_factory=dict)
+    """The models that wrote those of the sources that are synthetic."""
 
     @classmethod
     def of(cls, base: dict[str, str], sources: Sequence[RecordedSource]) -> Self:
         used = [source for source in sources if source.use != "unused"]
         licences: dict[str, list[str]] = {}
+        teachers: dict[str, list[str]] = {}
         for source in used:
+            if source.teacher:
+                teachers[source.title] = sorted({*teachers.get(source.title, ()), source.teacher})
             licences[source.name] = sorted({*licences.get(source.name, ()), *source.licences})
-        return cls(base, sorted({one.hub for one in used if one.hub and one.use == "training"}), licences)
+        datasets = sorted({one.hub for one in used if one.hub and one.use == "training"})
+        return cls(base, datasets, licences, teachers)
+
+    def as_json(self) -> Json:
+        """A model without synthetic rows keeps the bytes that earlier releases gave it."""
+        return {name: value for name, value in asdict(self).items() if value or name != "teachers"}
 
     @property
     def header(self) -> Json:
@@ -55,7 +65,13 @@ class Terms:
         opening = (
             f"The base model's licence {stated}. It applies to this model, and so may those of its data."
         )
-        return "\n\n".join([opening, *(f"**{markdown.text(warning)}**" for warning in self.warnings())])
+        synthetic = (
+            f"The rows of {markdown.text(source)} are synthetic: {' and '.join(map(markdown.code, models))} "
+            "wrote them. That model's licence, or its provider's terms, may apply too."
+            for source, models in sorted(self.teachers.items())
+        )
+        warnings = (f"**{markdown.text(warning)}**" for warning in self.warnings())
+        return "\n\n".join([opening, *synthetic, *warnings])
 
 
 def is_non_commercial(licence: str) -> bool:

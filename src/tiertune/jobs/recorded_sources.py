@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tiertune.chain.store import Request, Statement
 from tiertune.files import Json
 from tiertune.jobs.data import Curate, FetchData, Ingest
+from tiertune.jobs.generation import GENERATED, SUMMARY, Generate
 from tiertune.jobs.tokens import Encode
 from tiertune.urls import without_secrets
 
@@ -30,6 +31,12 @@ class RecordedSource:
     commit: str | None
     urls: list[str]
     digests: list[str]
+    teacher: str | None
+    """The model that wrote its rows, as the config names it, if they are synthetic."""
+
+    @property
+    def title(self) -> str:
+        return self.name if self.label == self.name else f"{self.name} (an earlier model's)"
 
 
 def recorded_sources(statements: Mapping[str, Statement]) -> list[RecordedSource]:
@@ -40,6 +47,8 @@ def recorded_sources(statements: Mapping[str, Statement]) -> list[RecordedSource
             continue
         name = label.partition(".")[2].partition("@")[0]
         raw = sorted(digest for role, digest in ingest.request.inputs.items() if role.startswith(RAW))
+        if generator := _generator_of(ingest.request, statements.values()):
+            raw.append(generator.subjects[GENERATED])
         fetched = _fetch_of(name, raw, statements)
         place: Json = fetched.settings if fetched else {}
         corpora = _readers(ingest, Curate.stage, statements.values())
@@ -55,9 +64,16 @@ def recorded_sources(statements: Mapping[str, Statement]) -> list[RecordedSource
                 commit=place.get("revision"),
                 urls=[without_secrets(one["url"]) for one in place.get("urls", ())],
                 digests=raw,
+                teacher=generator.request.settings["teacher"]["model"] if generator else None,
             )
         )
     return sources
+
+
+def _generator_of(ingest: Request, statements: Iterable[Statement]) -> Statement | None:
+    read = set(ingest.inputs.values())
+    generators = (one for one in statements if one.request.stage == Generate.stage)
+    return next((one for one in generators if {one.subjects[GENERATED], one.subjects[SUMMARY]} <= read), None)
 
 
 def _fetch_of(name: str, raw: list[str], statements: Mapping[str, Statement]) -> Request | None:

@@ -108,6 +108,7 @@ def _models(subject: Subject) -> Iterator[Json]:
 def _dataset(source: RecordedSource) -> Json:
     facts = [("use", source.use), *(("file-sha256", digest) for digest in source.digests)]
     facts += [("non-commercial", "true")] if any(map(is_non_commercial, source.licences)) else []
+    facts += [("synthetic", "true"), ("teacher", source.teacher)] if source.teacher else []
     return {
         "type": "data",
         "bom-ref": f"data:{source.label}",

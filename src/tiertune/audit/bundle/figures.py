@@ -12,6 +12,10 @@ from tiertune.jobs.recorded_sources import RecordedSource
 
 _COUNTS = ("read", "train", "eval", "test", "rejected")
 _OF_A_SOURCE = (*_COUNTS, "reasons", "licence", "identifiers", "prompt_chars", "answer_chars")
+_OF_A_GENERATOR = (
+    *("teacher", "served", "answered_as", "judge", "check", "examples_from"),
+    *("replies", "surplus", "cells_given_up", "coverage", "repetition"),
+)
 _OF_A_REPORT = ("project", "tier", "task", "verdict", "verdict_metric", "eval_rows_chose_checkpoint")
 _OF_A_DIFFERENCE = ("value", "low", "high", "verdict", "rows")
 _OF_A_GATE = (
@@ -30,9 +34,15 @@ def data_summary(summary: Json, sources: Sequence[RecordedSource]) -> Json:
         "sources": {
             name: _picked(source, *_OF_A_SOURCE)
             | {"unused_columns": len(source.get("unused_columns", ())), "files_sha256": digests[name]}
+            | ({"synthetic": _synthetic(source["synthetic"])} if "synthetic" in source else {})
             for name, source in summary["sources"].items()
         },
     }
+
+
+def _synthetic(made: Json) -> Json:
+    """A check's reasons may quote a reply, so they are only counted."""
+    return _picked(made, *_OF_A_GENERATOR) | {"refused": sum(made["refusals"].values())}
 
 
 def results(report: Json, quantized: Json | None) -> Json:

@@ -16,6 +16,7 @@ from tiertune.chain.seals import BUNDLE, CHECKSUMS, inherited_records, is_sealed
 from tiertune.chain.signing import BUNDLE_SUFFIX
 from tiertune.chain.store import SIGNATURES, STATEMENT, Statement
 from tiertune.config.data import DOWNLOADS, Location
+from tiertune.config.generation import Generation
 from tiertune.config.start_folders import METADATA
 from tiertune.errors import UserError
 from tiertune.files import Json, read_json, sha256_file
@@ -171,4 +172,6 @@ def _names_found_files(statement: Statement) -> bool:
         Location.model_construct(**{key: place[key] for key in Location.model_fields}).local_path
         for place in filter(None, (source, source["eval_ids"]))
     }
+    if source.get("generate"):
+        typed.add(Generation.model_construct(variables=source["generate"]["variables"]).variables_path)
     return any(not (source["hub"] and file.is_relative_to(DOWNLOADS)) for file in files - typed)
