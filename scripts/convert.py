@@ -1,11 +1,20 @@
 """A merged model -> results/TIER/model.gguf, with its chat template and stop tokens."""
 
+import logging
 from functools import partial
 
 from tiertune.chain.runner import Work, run
 from tiertune.errors import exit_on_user_error
 from tiertune.examples import Encoding, Examples
+from tiertune.files import read_json
 from tiertune.jobs.export import REPORT, Convert
+
+log = logging.getLogger("tiertune.convert")
+
+TEXT_ONLY = (
+    "model.gguf cannot carry the vision tower, so it reads text only. This tier was trained with images, and "
+    "its report and gates do not hold for this file. Serve merged/ to use images."
+)
 
 
 def convert(job: Convert, work: Work) -> None:
@@ -21,13 +30,14 @@ def convert(job: Convert, work: Work) -> None:
     write_gguf(job.merge.folder, path, name=job.title, precision=job.precision, stop_token_ids=stops)
 
     trained = load_tuned(job.base_model.model_folder, job.train.folder / "model", tier, runtime, encoding)
-    reference = Reference(trained, Examples(encoded / "train"), encoding, runtime)
+    reference = Reference(trained, examples := Examples(encoded / "train"), encoding, runtime, images=False)
     del trained
 
     def reload() -> object:
         return with_kernels(load_gguf(path, runtime.dtype, work.scratch / "offload"), tier, runtime)
 
-    reference.check("The GGUF", reload, job.precision, job.tolerance).write(work.out / REPORT)
+    agreement = reference.check("The GGUF", reload, job.precision, job.tolerance)
+    agreement.write(work.out / REPORT, **({"warning": TEXT_ONLY} if examples.images else {}))
 
 
 if __name__ == "__main__":
@@ -35,3 +45,5 @@ if __name__ == "__main__":
         job = Convert.from_command_line()
         job.require_passed_gates()
         run(job, partial(convert, job))
+        if warning := read_json(job.folder / REPORT).get("warning"):
+            log.warning("Warning: %s", warning)

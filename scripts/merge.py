@@ -31,8 +31,9 @@ def merge(job: Merge, work: Work) -> None:
     require_plain_weights(base, tier)
 
     trained = load_tuned(base, job.train.folder / "model", tier, runtime, encoding)
-    reference = Reference(trained, Examples(encoded / "train"), encoding, runtime)
-    write_checkpoint(work.out, merged_tensors(trained, base, tier, dtype))
+    examples = Examples(encoded / "train")
+    reference, saw_images = Reference(trained, examples, encoding, runtime), bool(examples.images)
+    write_checkpoint(work.out, merged_tensors(trained, base, tier, dtype, saw_images=saw_images))
     copy_files(work.out, job.carried_over(), encoded / "tokenizer")
     update_configs(work.out, trained, tier, encoding, dtype)
     del trained
@@ -42,7 +43,7 @@ def merge(job: Merge, work: Work) -> None:
     agreement = reference.check("The merged model", reload, job.precision, job.tolerance)
     agreement.write(work.out / REPORT)
     hub_id = None if job.base_model.is_local else tier.model
-    card = model_card(job.title, tier, hub_id, agreement, work.request.found["card"])
+    card = model_card(job.title, tier, hub_id, agreement, work.request.found["card"], saw_images=saw_images)
     (work.out / "README.md").write_text(card, encoding="utf-8")
 
 

@@ -14,7 +14,7 @@ from tiertune.files import remove, write_json
 from tiertune.jobs.data import Curate
 from tiertune.jobs.evaluation import FetchBenchmarks, Predict
 from tiertune.modeling.device import Runtime, choose_runtime
-from tiertune.records import Label, read_records
+from tiertune.records import IMAGES, Label, read_records
 
 
 def predict(job: Predict, runtime: Runtime, work: Work) -> None:
@@ -27,7 +27,8 @@ def predict(job: Predict, runtime: Runtime, work: Work) -> None:
 
     settings, seed, encoded = job.evaluation, job.project.config.seed, job.encode.folder
     encoding, evals = Encoding.read(encoded / "encoding.json"), Examples(encoded / "eval")
-    prompts, corpus = Prompts.load(encoded / "tokenizer", job.tier), Curate(job.project).folder
+    corpus = Curate(job.project).folder
+    prompts = Prompts.load(encoded / "tokenizer", job.tier, corpus / IMAGES)
     base, trained = job.base_model.model_folder, job.train.folder / "model"
     encoder = Encoder(prompts, encoding.classes)
     tests = encode_held_out(read_records(corpus / "test.jsonl"), encoder, base, work.out / "test")
@@ -82,7 +83,7 @@ def measure_production(job: Predict, references: Mapping[str, Label | None], wor
     assert job.production
     final, tier = job.production.folder, job.production.tier_beside(job.tier)
     base, corpus, scratch = job.production_base or final, Curate(job.project).folder, work.scratch / "rival"
-    prompts, runtime = Prompts.load(final, tier), choose_runtime(tier)
+    prompts, runtime = Prompts.load(final, tier, corpus / IMAGES), choose_runtime(tier)
     classes, vocabulary_size = job.production.outputs(job.project.digests)
     encoding = replace(describe_encoding(base, prompts, classes), vocabulary_size=vocabulary_size)
 

@@ -5,7 +5,7 @@ from functools import partial
 
 from tiertune.chain.environment import usable_cores
 from tiertune.chain.runner import Work, run
-from tiertune.errors import exit_on_user_error
+from tiertune.errors import UserError, exit_on_user_error
 from tiertune.examples import Encoding, Examples
 from tiertune.files import read_json, write_json
 from tiertune.jobs.data import Curate
@@ -15,12 +15,22 @@ from tiertune.jobs.quantized import MODEL_FILE, Quantize
 log = logging.getLogger("tiertune.quantize")
 
 
+def refuse_images(job: Quantize) -> None:
+    folders = (job.encode.folder / "train", job.encode.folder / "eval", job.predict.folder / "test")
+    if any(Examples(folder).images for folder in folders):
+        raise UserError(
+            f"{job.target} cannot carry the vision tower, so it could not be scored on this tier's images. "
+            "Serve merged/ instead."
+        )
+
+
 def quantize(job: Quantize, programs: LlamaCpp, work: Work) -> None:
     from tiertune.evaluation.questions import general_passages, held_out_questions
     from tiertune.evaluation.stepwise import Stepwise, context_needed, last_examples
     from tiertune.export.llama_cpp import describe_file, serve, write_quantized
     from tiertune.modeling.prompts import Prompts
 
+    refuse_images(job)
     source, model = job.convert.folder / MODEL_FILE, work.out / MODEL_FILE
     threads = job.tier.threads or usable_cores()
     write_quantized(programs, source, model, job.kind, threads)

@@ -27,6 +27,7 @@ class Model(Protocol):
         """An answer for each prompt, which sees no other. One that cannot be answered raises `UserError`.
 
         A prompt is a user's turn, a list of messages, or a dict of the fields that a source's templates take.
+        An image in it is a path, bytes or one of Pillow's.
         """
 
 

@@ -184,6 +184,7 @@ def test_a_row_whose_image_cannot_be_had_is_rejected_by_name(corpora):
         (chat(parts({"type": "image"})), "missing image", "its images 0"),
         ({"text": "A caption", "image": "scans/0.png"}, "image, audio or video", "has no question"),
         (qa("Q", "A", image="scans/0.png", rejected_images=["1.png"]), "image, audio or video", "a pair"),
+        (qa("Draw one", "<image>", image="scans/0.png"), "image, audio or video", "only the user's"),
         (qa("Q", "A", image_name="0.png"), "image, audio or video", 'no `image: "{image_name}"`'),
         (qa("Q", "A", image="scans/0.png", audio="1.wav"), "image, audio or video", "it needs 1.wav"),
         (chat({"role": "system", "content": [url_part("0.png")]}, "Q"), "image, audio or video", "user's"),

@@ -99,7 +99,7 @@ def test_every_row_has_its_line_and_a_bad_one_its_reason(tmp_path):
     assert [question.line for question in questions] == [1, 2, 4, 5, 6, 7]
     assert [text.partition(":")[0] for text in prompts(questions)] == [
         *("a", "invalid JSON", "empty prompt", "invalid Unicode", "patient identifier"),
-        "image, audio or video",
+        "missing image",
     ]
 
 

@@ -1,7 +1,7 @@
 """Commands that use or share a trained tier."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -21,7 +21,7 @@ from tiertune.terminal import printable, printable_line
 
 app = typer.Typer()
 
-_NEW = "/new"
+_NEW, _IMAGE = "/new", "/image"
 _ONE_CONVERSATION = (
     "Warning: these lines are one conversation, so each answer sees all the lines before it. "
     "To answer each alone, use `tiertune predict FILE --out ANSWERS.jsonl`."
@@ -82,7 +82,7 @@ def chat(
     max_new_tokens: Annotated[int, typer.Option(min=1, help="The longest answer.")] = 1024,
     configfile: ConfigOption = DEFAULT_CONFIG,
 ) -> None:
-    """Talk to a trained tier. Each line of the input is a turn."""
+    """Talk to a trained tier. Each line of the input is a turn. `/image FILE` adds an image to the next."""
     go_offline()
     from tiertune.serving.published import Published
 
@@ -99,12 +99,14 @@ def chat(
     streams = sys.stdout.isatty() and conversation.generates
     tokenizer = conversation.prompts.tokenizer
     must_warn = not sys.stdin.isatty()
-    for line in _typed_lines():
+    for line in _typed_lines(reads_images=conversation.prompts.images is not None):
         if must_warn and line != _NEW and conversation.remembers:
             must_warn = False
             print(_ONE_CONVERSATION, file=sys.stderr)
         if line == _NEW:
             conversation.forget()
+        elif line.split()[0] == _IMAGE:
+            _show(conversation.show, line.removeprefix(_IMAGE).strip(" \"'"))
         elif streams:
             streamer = Streamer(tokenizer, skip_prompt=True, skip_special_tokens=True)
             conversation.answer(line, max_new_tokens, streamer)
@@ -115,12 +117,23 @@ def chat(
             print(printable(reply["content"]), flush=True)
 
 
-def _typed_lines() -> Iterator[str]:
+def _show(show: Callable[[str], None], path: str) -> None:
+    """At a terminal, a slip in a file's name does not cost the conversation."""
+    try:
+        show(path)
+    except UserError as error:
+        if not sys.stdin.isatty():
+            raise
+        print(printable_line(str(error)), file=sys.stderr)
+
+
+def _typed_lines(*, reads_images: bool) -> Iterator[str]:
     at_terminal = sys.stdin.isatty() and sys.stdout.isatty()
     if at_terminal:
         with suppress(ImportError):
             import_module("readline")  # Gives `input` editing and history.
-        print(f"{_NEW} starts a new conversation, and Ctrl-D ends.")
+        shows = f"{_IMAGE} FILE adds an image to the next turn, " * reads_images
+        print(f"{shows}{_NEW} starts a new conversation, and Ctrl-D ends.")
     while True:
         try:
             line = input("> " if at_terminal else "").strip()

@@ -13,6 +13,7 @@ from tiertune.records import IMAGE_MARK
 
 KINDS = re.compile(r"image|img|picture|photo|audio|video")
 IMAGE_FIELDS = ("images", "image")
+USERS_ONLY = "only the user's turns can show an image"
 _UNREAD_KINDS = re.compile(r"audio|video")
 _UNREAD = "tiertune does not train on audio or video"
 _FIELD = re.compile(r"(image|audio|video)s?")

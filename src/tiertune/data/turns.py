@@ -9,7 +9,15 @@ from typing import Any
 from tiertune.data.fields import as_text, is_blank, is_empty, listed, plain_name, structure
 from tiertune.data.identifiers import redact
 from tiertune.data.loss_flags import loss_weight, one_weight, span_weights
-from tiertune.data.media import IMAGE_FIELDS, KINDS, Shown, inline_images, names_media, needs_media
+from tiertune.data.media import (
+    IMAGE_FIELDS,
+    KINDS,
+    USERS_ONLY,
+    Shown,
+    inline_images,
+    names_media,
+    needs_media,
+)
 from tiertune.data.reasons import Reason, Rejected
 from tiertune.data.usage import Fields
 from tiertune.records import IMAGE_MARK, Message, Role, ToolCall
@@ -24,7 +32,6 @@ _ROLES: dict[str, Role] = {
 }
 _REASONING = ("reasoningcontent", "reasoning", "thinking")
 _IMAGE_IN_A_PART = ("imageurl", "image", "url", "path", "source", "base64", "data", "value", "fileid")
-_USERS_ONLY = "only the user's turns can show an image"
 _THINK = re.compile(r"\s*<think>(.*?)(?:</think>\s*(.*)|\Z)", re.DOTALL)
 _OPENS_TURNS = re.compile(r"""\s*(?:\[\s*)?\{\s*["'](?:role|from|content|value)["']""")
 _NAMES_ROLE = re.compile(r"""["'](?:role|from)["']: ?["'](?:user|human|assistant|gpt)["']""")
@@ -109,7 +116,7 @@ def _messages(turn: Fields) -> Iterator[Message]:
         _add_parts(parts, parts.texts, turn, ("content", "value", "text"), weight)
     text = _with_marks(parts.texts) if parts.images else "\n".join(parts.texts)
     if parts.images and role != "user":
-        raise needs_media(parts.images[0].value, _USERS_ONLY)
+        raise needs_media(parts.images[0].value, USERS_ONLY)
     if role == "assistant":
         yield _answer(turn, text, parts, weight)
     elif parts.calls or parts.thoughts:
@@ -197,7 +204,7 @@ def _add_parts(
             result = _Parts()
             _add_parts(result, result.texts, part, ("content", "value"), weight)
             if result.images:
-                raise needs_media(result.images[0].value, _USERS_ONLY)
+                raise needs_media(result.images[0].value, USERS_ONLY)
             parts.results.append(_tool_result(part, "\n".join(result.texts), "tooluseid"))
         elif kind in ("image", "image_url", "input_image"):
             texts.append(IMAGE_MARK)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -51,9 +52,11 @@ class Answerer:
     batch_size: int = BATCH_SIZE
     """The most answers that are generated at once."""
 
-    def prompt(self, messages: Sequence[Message], tools: list[Json] | None = None) -> list[int]:
+    def prompt(
+        self, messages: Sequence[Message], tools: list[Json] | None = None, images: Sequence[Path] = ()
+    ) -> list[int]:
         """The tokens to give `answers`. A model that picks among choices does so without reasoning."""
-        return self.prompts.ids(messages, tools, thinking=False if self.choices else None)
+        return self.prompts.ids(messages, tools, thinking=False if self.choices else None, images=images)
 
     def answers(self, asked: Sequence[list[int]], advance: Advance = lambda count: None) -> list[Answer]:
         """A classifier's classes, else the likeliest of `label.choices`, else generated text."""

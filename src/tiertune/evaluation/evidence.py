@@ -89,6 +89,7 @@ class Evidence:
             split=split,
             subgroups=self._subgroups.get(record.id, {}),
             production=self._production_outcome(record.id),
+            images=record.images or [],
         )
 
     def _production_outcome(self, row: str) -> Outcome | None:

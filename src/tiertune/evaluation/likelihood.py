@@ -13,6 +13,8 @@ from tiertune.examples import IGNORED, Encoding, Example
 from tiertune.modeling.architecture import Model, unwrapped
 from tiertune.modeling.criterion import Score
 from tiertune.modeling.device import Runtime
+from tiertune.modeling.prompts import Prompt, images_of
+from tiertune.modeling.vision import model_inputs
 from tiertune.modeling.workers import in_order, safe_workers
 from tiertune.pools import Item, Result
 
@@ -68,7 +70,7 @@ class Reader:
         Where the choices differ only in their last token, and the example's answer starts as they do,
         the pass that gives the loss holds their probabilities too.
         """
-        (tokens, trained), source = self._written(example), example.input_ids.tolist()
+        (tokens, trained), source = self._written(example), _source(example)
         start = len(self._start(prompt))
         found = self._read(source, tokens, [*trained, *range(start, start + max(map(len, choices)))])
         score = _score(torch.stack([found[at] for at in trained]), [tokens[at] for at in trained])
@@ -102,7 +104,7 @@ class Reader:
         if len(answer) < MIN_ANSWER_TOKENS:
             return None
         window = answer[len(answer) // 2 :][:_RECITED_TOKENS]
-        predicted = self._predict(example.input_ids.tolist(), tokens[: window[-1] + 1], window).argmax(1)
+        predicted = self._predict(_source(example), tokens[: window[-1] + 1], window).argmax(1)
         return bool(predicted.tolist() == [tokens[position] for position in window])
 
     def _written(self, example: Example) -> tuple[list[int], list[int]]:
@@ -125,13 +127,17 @@ class Reader:
     def _predict(self, source: list[int], tokens: list[int], positions: list[int]) -> Tensor:
         """Log-probabilities over the vocabulary for each of these positions, given the tokens before it.
 
-        `source` is for the encoder, if there is one.
+        `source` is for the encoder, if there is one, and else brings the images among the tokens.
         """
         before = torch.tensor(positions, device=self.runtime.device) - 1
         if self.encoding.task == "seq2seq":
             inputs = {"input_ids": self._batch(source), "decoder_input_ids": self._batch(tokens)}
             return self._logits(**inputs, use_cache=False)[0, before].log_softmax(-1)
-        logits = self._logits(input_ids=self._batch(tokens), logits_to_keep=before, use_cache=False)[0]
+        inputs = {"input_ids": self._batch(tokens)}
+        if images := images_of(source):
+            with torch.no_grad(), self.runtime.autocast():
+                inputs = model_inputs(self.model, tokens, images)
+        logits = self._logits(**inputs, logits_to_keep=before, use_cache=False)[0]
         # A model that ignores `logits_to_keep` returns every position.
         return (logits if len(logits) == len(before) else logits[before]).log_softmax(-1)
 
@@ -152,6 +158,10 @@ def likeliest(choices: Sequence[list[int]], log_likelihoods: Sequence[float]) ->
         longer = [len(other) > len(begun) and other[: len(begun)] == begun for other in choices]
         shares[number] -= shares[longer].sum()
     return Choice(int(shares.argmax()), float(shares.max() / shares.clip(min=0).sum()))
+
+
+def _source(example: Example) -> Prompt:
+    return Prompt(example.input_ids.tolist(), example.images)
 
 
 def _score(log_probabilities: Tensor, tokens: list[int]) -> Score:

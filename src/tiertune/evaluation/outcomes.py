@@ -84,6 +84,8 @@ class Pair:
     """Its value in each column of `evaluation.subgroups` that it has one in."""
     production: Outcome | None = None
     """What the model in production did, unless it was trained on the row or could not read it."""
+    images: list[str] = field(default_factory=list)
+    """Files in the corpus's `images/`."""
 
     def with_each(self, change: Callable[[Outcome], Outcome]) -> Self:
         production = self.production and change(self.production)
@@ -102,7 +104,8 @@ class Omission:
 
 
 def write_pairs(path: Path, pairs: Iterable[Pair]) -> None:
-    write_jsonl(path, map(asdict, pairs))
+    rows = map(asdict, pairs)
+    write_jsonl(path, ({key: row[key] for key in row if key != "images" or row[key]} for row in rows))
 
 
 def read_pairs(path: Path) -> list[Pair]:

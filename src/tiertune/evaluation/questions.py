@@ -11,7 +11,7 @@ from tiertune.config.evaluation import Evaluation
 from tiertune.errors import UserError
 from tiertune.examples import IGNORED, Encoding, Example, Examples
 from tiertune.files import sha256_json
-from tiertune.modeling.prompts import Prompts, Unencodable, last_answer
+from tiertune.modeling.prompts import Prompts, Unencodable, images_of, last_answer
 from tiertune.objectives import objective_for
 from tiertune.objectives.base import plain_answer
 from tiertune.objectives.classification import Classification
@@ -117,7 +117,8 @@ def _question(
         # Only the template knows how a call is spelt, and the example holds its spelling.
         written = examples[-1].input_ids[len(prompt) :].tolist()
         reference = prompts.reply(prompt, written, encoding.stop_token_ids)["content"]
-    direct = prompts.ids(history, record.tools, thinking=False) if choices else None
+    images = (record.images or [])[: len(images_of(prompt))]
+    direct = prompts.ids(history, record.tools, thinking=False, images=images) if choices else None
     return Question(record.id, examples, reference.strip(), prompt if generated else None, direct)
 
 

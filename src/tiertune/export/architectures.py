@@ -168,9 +168,12 @@ _BY_MODEL_TYPE = {"llama": Llama, "qwen2": Qwen2, "qwen3": Qwen3, "qwen3_5": Qwe
 
 
 def architecture_of(folder: Path) -> Architecture:
-    model_type = read_json(folder / "config.json").get("model_type")
-    if model_type not in _BY_MODEL_TYPE:
-        raise cannot_convert(f"its architecture is {model_type}, and not Llama, Qwen2, Qwen3 or Qwen3.5")
+    stated = read_json(folder / "config.json")
+    if (model_type := stated.get("model_type")) not in _BY_MODEL_TYPE:
+        problem = f"its architecture is {model_type}, and not Llama, Qwen2, Qwen3 or Qwen3.5"
+        raise cannot_convert(
+            problem + ", and the file cannot carry its vision tower" * ("vision_config" in stated)
+        )
     config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
     architecture = _BY_MODEL_TYPE[model_type](config.get_text_config())
     if settings := list(architecture.unsupported()):

@@ -18,7 +18,15 @@ _SOURCE = {
 }
 
 
-def model_card(title: str, tier: Tier, hub_id: str | None, agreement: Agreement, stated: Json) -> str:
+def model_card(
+    title: str,
+    tier: Tier,
+    hub_id: str | None,
+    agreement: Agreement,
+    stated: Json,
+    *,
+    saw_images: bool = False,
+) -> str:
     """`stated` holds the `terms` and `intended_use` that the tier was published with."""
     terms = Terms(**stated["terms"])
     header = terms.header | {"library_name": "transformers", "tags": ["tiertune"]}
@@ -30,6 +38,7 @@ def model_card(title: str, tier: Tier, hub_id: str | None, agreement: Agreement,
         "method": tier.method,
         "holds": _SOURCE[tier.method],
         "agreement": agreement,
+        "saw_images": saw_images,
         "intended_use": stated["intended_use"],
         "terms": terms.in_markdown(),
     }

@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from tiertune.modeling.architecture import Model, auto_class, read_config
 from tiertune.modeling.device import Runtime
 from tiertune.modeling.kernels import kernels_in_use
 from tiertune.modeling.loading import with_kernels
+from tiertune.modeling.vision import model_inputs
 
 log = logging.getLogger(__name__)
 
@@ -41,8 +43,8 @@ class Agreement:
     tolerance: float
     kernels: dict[str, str]
 
-    def write(self, path: Path) -> None:
-        write_json(path, {"format_version": 1, **asdict(self)})
+    def write(self, path: Path, **facts: object) -> None:
+        write_json(path, {"format_version": 1, **asdict(self), **facts})
 
 
 class Reference:
@@ -51,8 +53,13 @@ class Reference:
     It keeps no hold on that model, so an export can be loaded into the memory that it leaves.
     """
 
-    def __init__(self, trained: Model, examples: Examples, encoding: Encoding, runtime: Runtime) -> None:
-        self._examples = [examples[position] for position in _spread(range(len(examples)), _EXAMPLES)]
+    def __init__(
+        self, trained: Model, examples: Examples, encoding: Encoding, runtime: Runtime, *, images: bool = True
+    ) -> None:
+        """Without `images`, those are cut out of the examples, for an export that cannot be shown any."""
+        positions = {*_spread(range(len(examples)), _EXAMPLES), *islice(examples.images, 1)}
+        sample = [examples[position] for position in sorted(positions)]
+        self._examples = sample if images else list(map(_without_images, sample))
         self._task, self._problem_type, self._runtime = encoding.task, encoding.problem_type, runtime
         self._expected = self._log_probabilities(trained)
 
@@ -97,6 +104,8 @@ class Reference:
             for ids in (example.input_ids, example.labels)
         )
         inputs = {"input_ids": input_ids} | ({"labels": labels} if self._task == "seq2seq" else {})
+        if example.images:
+            inputs = model_inputs(model, example.input_ids.tolist(), example.images)
         logits: torch.Tensor = model(**inputs).logits
         if self._problem_type:
             # Each output is a yes or no of its own. A number's would saturate, and so is taken by its size.
@@ -119,6 +128,14 @@ def load_merged(folder: Path, tier: Tier, runtime: Runtime, offload: Path) -> Mo
         trust_remote_code=tier.trust_remote_code,
     )
     return with_kernels(model, tier, runtime)
+
+
+def _without_images(example: Example) -> Example:
+    if not example.images:
+        return example
+    places = np.concatenate([np.arange(image.start, image.end) for image in example.images])
+    input_ids, labels = np.delete(example.input_ids, places), np.delete(example.labels, places)
+    return Example(example.id, input_ids, labels, np.delete(example.weights, places))
 
 
 def _spread(values: Sequence[int], count: int) -> list[int]:

@@ -38,7 +38,7 @@ def require_plain_weights(base: Path, tier: Tier) -> None:
 
 
 def merged_tensors(
-    trained: Model, base: Path, tier: Tier, dtype: torch.dtype
+    trained: Model, base: Path, tier: Tier, dtype: torch.dtype, *, saw_images: bool = False
 ) -> Iterator[tuple[str, torch.Tensor]]:
     """Every tensor of the merged model under the name that the base stores it by, computed on demand."""
     model, checkpoint = unwrapped(trained), Checkpoint(base)
@@ -46,8 +46,9 @@ def merged_tensors(
     seen: set[int] = set()
     # bitsandbytes turns GPT-2's transposed layers into plain ones.
     transposed = {name for name, layer in skeleton(base, tier).named_modules() if isinstance(layer, Conv1D)}
+    skipped = set() if saw_images else _unused_towers(model)
 
-    for name, parameter, value in _trained_values(model, "", _other_towers(model), transposed):
+    for name, parameter, value in _trained_values(model, "", skipped, transposed):
         is_tied = id(parameter) in seen
         seen.add(id(parameter))
         for stored, tensor in revert_weight_conversion(model, {name: value}).items():
@@ -65,13 +66,17 @@ def merged_tensors(
         yield name, buffers[name].to(checkpoint[name].dtype) if name in buffers else checkpoint[name]
 
 
-def _other_towers(model: Model) -> set[str]:
-    """A vision tower is never trained, though QLoRA may have loaded it in 4 bits."""
+def _unused_towers(model: Model) -> set[str]:
+    """Text alone leaves a vision tower as it was, though QLoRA may have loaded it in 4 bits."""
     text, _ = text_model(model)
     parent = text.rpartition(".")[0]
     if not parent:
         return set()
-    return {f"{parent}.{name}" for name, _ in model.get_submodule(parent).named_children()} - {text}
+    return {
+        f"{parent}.{name}"
+        for name, tower in model.get_submodule(parent).named_children()
+        if not any(isinstance(layer, BaseTunerLayer) for layer in tower.modules())
+    } - {text}
 
 
 def _trained_values(

@@ -15,6 +15,7 @@ from tiertune.audit.results_folder import shown
 from tiertune.chain.provenance import timestamp
 from tiertune.files import Json, sha256_file, sha256_json, write_json, write_jsonl
 from tiertune.jobs.cascade import ANSWERING
+from tiertune.serving.images import ImageFolder
 from tiertune.serving.journal import Journal, journals_beside
 from tiertune.serving.predictor import Predictor, Prompt
 from tiertune.serving.questions import Question
@@ -74,7 +75,8 @@ def predict_file(questions: Sequence[Question], steps: Sequence[Step], out: Path
 def _answers(questions: Sequence[Question], steps: Sequence[Step], journals: Path) -> list[Json]:
     """A cascade was certified on rows that every tier could read, so it answers no other."""
     unanswered = _NO_ANSWER | ({} if steps[0].threshold is None else {"tier": None})
-    prompts = [step.predictor.prompts(questions) for step in steps]
+    images = ImageFolder(journals)  # The next run removes what a kill leaves there.
+    prompts = [step.predictor.prompts(questions, images) for step in steps]
     found = {
         row: unanswered | {"error": prompt}
         for own in reversed(prompts)

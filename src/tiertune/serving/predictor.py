@@ -12,9 +12,13 @@ from tiertune.config.evaluation import Evaluation
 from tiertune.errors import UserError
 from tiertune.evaluation.answering import Answer, Answerer
 from tiertune.evaluation.model_pair import ModelPair
+from tiertune.examples import Image
 from tiertune.files import Json
 from tiertune.modeling.device import choose_runtime
 from tiertune.modeling.generation import BATCH_SIZE, batch_tokens, generate
+from tiertune.modeling.prompts import Prompt as Tokens
+from tiertune.modeling.prompts import images_of
+from tiertune.serving.images import ImageFolder
 from tiertune.serving.published import Published
 from tiertune.serving.questions import Question
 from tiertune.tokens.base_model import last_position
@@ -28,6 +32,7 @@ class Prompt:
 
     tokens: NDArray[np.int32]
     warning: str | None = None
+    images: tuple[Image, ...] = ()
 
 
 class Predictor:
@@ -40,9 +45,9 @@ class Predictor:
         self._positions = last_position(published.base_folder) or inf
         self._only_continues = self._tier.task == "chat" and not self._prompts.tokenizer.chat_template
 
-    def prompts(self, questions: Sequence[Question]) -> list[Prompt | str]:
+    def prompts(self, questions: Sequence[Question], images: ImageFolder) -> list[Prompt | str]:
         """For each question its prompt, or why this model cannot be asked it."""
-        return list(map(self._prompt, questions))
+        return [self._prompt(question, images) for question in questions]
 
     def answers(self, prompts: Mapping[int, Prompt]) -> Iterator[dict[int, Json]]:
         """A batch at a time, by the prompts' own numbers. The longest go first, as they may not fit."""
@@ -50,7 +55,9 @@ class Predictor:
         while waiting:
             size = self._rows_at_once(len(prompts[waiting[0]].tokens))
             rows, waiting = waiting[:size], waiting[size:]
-            answers = self._answer([prompts[row].tokens.tolist() for row in rows])
+            answers = self._answer(
+                [Tokens(prompts[row].tokens.tolist(), prompts[row].images) for row in rows]
+            )
             yield {row: self._fields(answer, prompts[row]) for row, answer in zip(rows, answers, strict=True)}
 
     def unload(self) -> None:
@@ -69,16 +76,19 @@ class Predictor:
         widest = (longest + self.settings.max_new_tokens) * self.settings.num_beams
         return max(1, min(self._batch_size, batch_tokens(self.runtime.device) // widest))
 
-    def _prompt(self, question: Question) -> Prompt | str:
+    def _prompt(self, question: Question, images: ImageFolder) -> Prompt | str:
         if (content := question.content) is None:
             return str(question.error)
         text, limit = self._prompts.text, self._tier.max_seq_length
         try:
             turns = content.get("messages") or [{"role": "user", "content": content["text"]}]
+            if question.images:
+                self._prompts.image_tokens()  # Refuses them, where the model reads only text.
             if self._only_continues or "text" in content or self._tier.task != "chat":
                 tokens = text.ids(self._prompts.joined(turns), framed=True)
             else:
-                tokens = self._unloaded.prompt(turns, content.get("tools"))
+                files = images.add(content.get("images", ()), question.images)
+                tokens = self._unloaded.prompt(turns, content.get("tools"), files)
         except UserError as error:
             return str(error)
         warning = None
@@ -89,7 +99,9 @@ class Predictor:
             tokens = self._unloaded.prompt(turns)
         if len(tokens) > self._positions:
             return f"too long: {len(tokens)} tokens, and the model has room for {self._positions}"
-        return Prompt(np.array(tokens, np.int32), warning) if tokens else "it has no tokens"
+        return (
+            Prompt(np.array(tokens, np.int32), warning, images_of(tokens)) if tokens else "it has no tokens"
+        )
 
     def _answer(self, prompts: list[list[int]]) -> Iterable[Answer]:
         if not self._only_continues:

@@ -7,7 +7,7 @@ from tiertune.chain.project import Project
 from tiertune.config.cascade import CASCADE
 from tiertune.config.evaluation import Evaluation
 from tiertune.errors import UserError
-from tiertune.files import Json, read_json, sha256_file
+from tiertune.files import Json, read_json, sha256_file, sha256_json
 from tiertune.jobs.cascade import THRESHOLDS, Certify
 from tiertune.serving.predicting import Step, predict_file, record_path
 from tiertune.serving.predictor import Predictor
@@ -41,6 +41,8 @@ def predict(
     models = [step.predictor.published for step in steps]
     asked = file.ask(sources_of(models, source, config.data.sources), models[0].identifiers)
     read = {"path": str(file.path), "sha256": sha256_file(file.path)}
+    if images := [name for each in asked.questions for name in (each.content or {}).get("images", ())]:
+        read["images_sha256"] = sha256_json(images)
     how = {"sources": asked.sources, "identifiers": models[0].identifiers, **file.options}
     return predict_file(asked.questions, steps, out, {"input": read | how} | facts)
 

@@ -3,18 +3,20 @@
 That code wants an answer. So each row's own is taken out, and a stand-in goes through in its place.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from tiertune.config.data import Reading, Source
 from tiertune.data.content import answer_text, content_id, prompt_text
 from tiertune.data.fields import as_text, first_of, listed, plain_name, structure
+from tiertune.data.images.files import ANYWHERE, ImageFile, ImageFinder, ImageNames
 from tiertune.data.ingestion import Row, screen_identifiers
 from tiertune.data.notes import Notes
 from tiertune.data.preferences import ANSWERS, CHOSEN, REJECTED
 from tiertune.data.readers.raw import RawRow
-from tiertune.data.reasons import Reason, Rejected
+from tiertune.data.reasons import Rejected
 from tiertune.data.recognition import LABELS
 from tiertune.data.rendered import is_rendered, rendered_turns
 from tiertune.data.shapes import Shaper, absent_fields
@@ -30,17 +32,21 @@ _ANSWER_FIELDS = frozenset((*ANSWERS, *_ANSWERS_TO_TEXT, *CHOSEN, *REJECTED, "co
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """`content` is `{"messages", "tools"?}` or `{"text"}`. Without it, `error` says why."""
+    """`content` is `{"messages", "tools"?, "images"?}` or `{"text"}`. Without it, `error` says why."""
 
     line: int
     content: Json | None = None
     error: str | None = None
+    images: Sequence[ImageFile] = ()
 
 
 class Asker:
-    """Reads rows as one source does. With `finished` they hold whole prompts, and skip its `prompt`."""
+    """Reads rows as one source does. With `finished` they hold whole prompts, and skip its `prompt`.
 
-    def __init__(self, reading: Reading, *, finished: bool = False) -> None:
+    `folder` is that of the rows' file. Without one, their images are wherever they say.
+    """
+
+    def __init__(self, reading: Reading, *, finished: bool = False, folder: Path | None = None) -> None:
         self.notes, self._finished = Notes(), finished
         prompt, text = (None, None) if finished else (reading.prompt, reading.text)
         self.is_templated = bool(prompt or text)
@@ -52,9 +58,12 @@ class Asker:
             response=prompt and _STAND_IN["content"],
             text=text,
             system=reading.system,
+            image=None if finished else reading.image,
             ignore_columns=[*self._ignored, *VERDICT_COLUMNS],
         )
         self._shaper = Shaper(source, self.notes, list, benchmark=False, label_lists=False)
+        self._finder = ImageFinder(folder or Path(), reading.image_folders if folder else ANYWHERE)
+        self._name_image = ImageNames()
         self.fields = list(dict.fromkeys(self._shaper.fields))
         self._plain_fields = set(map(plain_name, self.fields))
 
@@ -83,7 +92,7 @@ class Asker:
         return [
             Question(row.place["line"], error=str(row.place["reason"]))
             if "reason" in row.place
-            else Question(row.place["line"], row.content)
+            else Question(row.place["line"], row.content, images=row.images)
             for row in shaped
         ]
 
@@ -92,15 +101,18 @@ class Asker:
             if isinstance(raw.fields, Rejected):
                 raise raw.fields
             content = self._shaper.content(self._prepared(raw.fields))
-            if "images" in content:
-                raise Rejected(Reason.MEDIA, "`predict` reads text only")
+            images = list(map(self._finder.find, content.get("images", ())))
+            if images:
+                content["images"] = list(map(self._name_image, images))
             if "messages" in content:
                 content["messages"].pop()
             content_id(content)  # Rejects what is too large, or not Unicode.
         except Rejected as rejected:
             reason = ": ".join(filter(None, (rejected.reason, rejected.detail)))
             return Row({"line": raw.line, "reason": reason}, "")
-        return Row({"line": raw.line}, f"{prompt_text(content)}\n{answer_text(content)}", content)
+        return Row(
+            {"line": raw.line}, f"{prompt_text(content)}\n{answer_text(content)}", content, images=images
+        )
 
     def _prepared(self, given: Json) -> Json:
         """A plain text fills a prompt that has one field, whatever its name."""

@@ -21,7 +21,17 @@ from tiertune.serving.questions import Asker, Question
 
 log = logging.getLogger(__name__)
 
-_DECIDE_A_PROMPT = {"prompt", "text", "system", "ignore_columns", "encoding", "table", "columns", "row_per"}
+_DECIDE_A_PROMPT = {
+    "prompt",
+    "text",
+    "system",
+    "image",
+    "ignore_columns",
+    "encoding",
+    "table",
+    "columns",
+    "row_per",
+}
 _NAMES_SHOWN = 12
 
 
@@ -35,7 +45,10 @@ class Asked:
 
 
 def ask_as_trained(
-    rows_for: Callable[[Reading, Asker], list[RawRow]], sources: Mapping[str, Reading], identifiers: str
+    rows_for: Callable[[Reading, Asker], list[RawRow]],
+    sources: Mapping[str, Reading],
+    identifiers: str,
+    folder: Path | None = None,
 ) -> Asked:
     """By the sources whose fields the rows have. Failing those, chats and a `prompt` count as finished."""
     alike: dict[str, list[str]] = {}
@@ -45,7 +58,7 @@ def ask_as_trained(
     for finished in (False, True):
         found = []
         for names in alike.values():
-            asker = Asker(sources[names[0]], finished=finished)
+            asker = Asker(sources[names[0]], finished=finished, folder=folder)
             try:
                 rows = rows_for(sources[names[0]], asker)
             except UserError as error:
@@ -90,7 +103,7 @@ class InputFile:
             Reading.model_validate(self.options)
         except ValidationError as error:
             raise UserError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
-        asked = ask_as_trained(self._rows, sources, identifiers)
+        asked = ask_as_trained(self._rows, sources, identifiers, self.path.parent)
         _say_how_it_was_read(asked, sources[asked.sources[0]], identifiers)
         return asked
 

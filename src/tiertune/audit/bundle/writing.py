@@ -24,6 +24,7 @@ from tiertune.errors import UserError
 from tiertune.files import Json, atomic, files_under, read_json, sha256_file, write_json
 from tiertune.jobs.data import Curate
 from tiertune.jobs.evaluation import Evaluate
+from tiertune.jobs.export import REPORT, Convert
 from tiertune.jobs.model_files import CARD, WEIGHT_SUFFIXES
 from tiertune.jobs.training import Publish
 
@@ -84,6 +85,8 @@ def _caveats(subject: Subject, config: Config | None) -> list[str]:
     is_export = subject.model.head.request.stage != Publish.stage
     if subject.evaluation and is_export and not subject.quantized_report:
         caveats.append("The results and gates here were measured on final/, and not on this export of it.")
+    if subject.model.head.request.stage == Convert.stage:
+        caveats += filter(None, [read_json(subject.file(Convert.stage, REPORT)).get("warning")])
     if stale := stale_results(subject.results).get(subject.model.folder):
         caveats.append(f"{subject.model.folder.name} {stale.reason}.")
     if subject.withheld:

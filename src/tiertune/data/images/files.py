@@ -68,6 +68,10 @@ class ImageNames:
         return self._known[known_by]
 
 
+ANYWHERE = (Path("/"),)
+"""For `ImageFinder`, where the paths are the user's own words."""
+
+
 def store_images(images: Iterable[tuple[str, ImageFile]], folder: Path, threads: int = 1) -> None:
     """Each under its name, unless it is there."""
 
@@ -96,6 +100,10 @@ class ImageFinder:
             value = next((value[key] for key in _HOLDERS if value.get(key)), None)
         if isinstance(value, bytes):
             return ImageFile(label, data=value)
+        if _is_pillow_image(value):
+            from tiertune.data.images.pixels import as_file
+
+            return ImageFile(label, data=as_file(value))
         text = as_text(value).strip()
         if not (start := _ENCODED.match(text)):
             return self._at(text.replace("\\", "/"))
@@ -128,10 +136,14 @@ def is_encoded_image(text: str) -> bool:
 
 
 def is_relative_path(value: Any) -> bool:
-    if isinstance(value, dict | bytes):
+    if isinstance(value, dict | bytes) or _is_pillow_image(value):
         return False
     text = as_text(value)[:_NAME_CHARS].strip().replace("\\", "/")
     return not (text.startswith("/") or _DRIVE.match(text) or _URL.match(text) or is_encoded_image(text))
+
+
+def _is_pillow_image(value: Any) -> bool:
+    return hasattr(value, "getexif")
 
 
 def _absolute(path: Path) -> Path:

@@ -1,5 +1,6 @@
 """A file to what a viewer shows of it: upright, opaque, in 8-bit grey or RGB, and with no metadata."""
 
+import io
 import warnings
 from pathlib import Path
 from typing import IO
@@ -37,6 +38,11 @@ def read_pixels(file: Path | IO[bytes], label: str) -> Image.Image:
     except Exception:  # Pillow's decoders raise nearly every kind.
         problem = "is damaged or cut off"
     raise Rejected(Reason.UNREADABLE_IMAGE, f"{label} {problem}")
+
+
+def as_file(image: Image.Image) -> bytes:
+    _plain(image).save(file := io.BytesIO(), "TIFF")
+    return file.getvalue()
 
 
 def _plain(given: Image.Image) -> Image.Image:

@@ -12,7 +12,7 @@ from tiertune.config.data import Reading
 from tiertune.data.content import prompt_text
 from tiertune.data.fields import is_empty, key_of, listed, look_up
 from tiertune.data.images.files import is_relative_path
-from tiertune.data.media import IMAGE_FIELDS, Shown, names_media, needs_media
+from tiertune.data.media import IMAGE_FIELDS, USERS_ONLY, Shown, names_media, needs_media
 from tiertune.data.reasons import Reason, Rejected
 from tiertune.data.templates import Template
 from tiertune.files import Json
@@ -108,10 +108,13 @@ def _filled_in(shown: list[Shown], of_row: list[Any]) -> list[Any]:
 
 def _mark(messages: list[Json], images: int) -> None:
     questions = [turn for turn in messages if turn["role"] == "user"]
-    if not (marks := sum(turn["content"].count(IMAGE_MARK) for turn in questions)):
-        questions[0]["content"] = IMAGE_MARK * images + questions[0]["content"]
-    elif marks != images:
+    if (marks := sum(turn["content"].count(IMAGE_MARK) for turn in questions)) == images:
+        return
+    if any(IMAGE_MARK in turn["content"] for turn in messages if turn["role"] != "user"):
+        raise Rejected(Reason.MEDIA, USERS_ONLY)
+    if marks:
         raise _miscounted(marks, f"{IMAGE_MARK} marks", images)
+    questions[0]["content"] = IMAGE_MARK * images + questions[0]["content"]
 
 
 def _miscounted(places: int, what: str, images: int) -> Rejected:

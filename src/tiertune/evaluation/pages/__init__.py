@@ -13,10 +13,11 @@ from tiertune.evaluation.pages.parts import is_judged, main_metric, own_metrics,
 from tiertune.evaluation.pages.rows import Choice, Rows
 from tiertune.evaluation.pages.standings import standing
 from tiertune.evaluation.pages.terms import TITLES, term
+from tiertune.evaluation.pages.thumbnails import Thumbnails
 from tiertune.evaluation.pages.weak_spots import weak_spots
 from tiertune.files import Json
 from tiertune.pages import render
-from tiertune.records import label_text
+from tiertune.records import IMAGES, label_text
 
 __all__ = ["TITLES", "Background", "headline", "standing", "summary_lines", "tier_page", "tiers_page"]
 
@@ -28,6 +29,7 @@ _TONES = {
 
 def tier_page(report: Json, pairs: Sequence[Pair], background: Background) -> str:
     tier, main, judged = report["tier"], main_metric(report), is_judged(report)
+    rows = Rows(pairs, judged=judged)
     values = {
         "report": report,
         "pairs": pairs,
@@ -39,7 +41,8 @@ def tier_page(report: Json, pairs: Sequence[Pair], background: Background) -> st
         "parts": parts(report),
         "weak_spots": weak_spots(report, pairs, main) if main else [],
         "criteria": list(map(Criterion, report["gates"])),
-        "rows": Rows(pairs, judged=judged),
+        "rows": rows,
+        "thumbnails": Thumbnails(rows.shown, background.corpus / IMAGES),
     }
     return render(
         "tiertune.evaluation",
