@@ -24,10 +24,10 @@ tiers:
     batch_size: 8
     gradient_accumulation: 1
     learning_rate: 5e-4
-    max_steps: 100
+    max_steps: 60
 
 evaluation:
-  max_generated_rows: null
+  max_scored_rows: 200
   max_new_tokens: 12
   subgroups: [answer_type]
   # The label is the whole answer, in any case and without a full stop.
