@@ -29,6 +29,7 @@ def test_the_guides_work_as_they_are_written(tmp_path, tiny_llama):
 
     printed = reader.follow("next-week")
     assert "train.tier1" in printed["tiertune status"]
+    assert printed["tiertune eval"].count(" production, ") == 1
     assert len([line for line in printed["tiertune runs"].splitlines() if " tier1 " in line]) == 2
 
     printed = reader.follow("shipping")

@@ -1,5 +1,6 @@
 """Which jobs are due, and why. File times play no part."""
 
+import re
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
@@ -14,7 +15,10 @@ from tiertune.config.secrets import split_secrets
 from tiertune.files import Json
 from tiertune.terminal import printable_line
 
-FIRST_RUN = "it has not run before"
+_FIRST_RUN = "it has not run before"
+_FOLLOWS = "it follows {}, and works only if its inputs change"
+ROUTINE_REASON = re.compile(f"[:;] ({_FIRST_RUN}|{_FOLLOWS.format('.*')})$")
+"""Matches the end of a job's heading where that tells nothing once the job has begun."""
 _SHOWN = 4
 
 
@@ -41,12 +45,10 @@ class Plan:
                 job.inputs()
             if isinstance(error, Damaged):
                 return str(error)
-            return "its last run did not finish" if job.log.exists() else FIRST_RUN
+            return "its last run did not finish" if job.log.exists() else _FIRST_RUN
         if waits_for:
             changes = _changed_settings(receipt.request.settings, job.keyed_settings())
-            return _listed(
-                [*changes, f"it follows {', '.join(waits_for)}, and works only if its inputs change"]
-            )
+            return _listed([*changes, _FOLLOWS.format(", ".join(waits_for))])
 
         wanted, digests = job.request(receipt.request.found), job.project.digests
         if wanted.key != receipt.request.key:

@@ -1,6 +1,6 @@
 """Commands that build a tier's targets, as `snakemake` does when given their paths."""
 
-import sys
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -48,14 +48,10 @@ def evaluate(
     job = Evaluate(project, project.config.tier_name(tier))
     if is_due := Plan().reason(job):
         snakemake([job.page], configfile=configfile, to_stderr=True)
-    if as_json or not (is_due and _shares_the_screen()):
+    # Where both streams lead to one place, the run has just shown the result there.
+    if as_json or not (is_due and os.path.sameopenfile(1, 2)):
         report = read_json(job.page.with_suffix(".json"))
         answer(report, lambda report: [*summary_lines(report), f"See {job.page}"], as_json)
-
-
-def _shares_the_screen() -> bool:
-    """Then the run has just shown the result."""
-    return sys.stdout.isatty() and sys.stderr.isatty()
 
 
 @app.command()

@@ -12,8 +12,8 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tiertune.chain.plan import FIRST_RUN
-from tiertune.job_logs import JobLog
+from tiertune.chain.plan import ROUTINE_REASON
+from tiertune.job_logs import JobLog, Progress
 from tiertune.logs import NOTICE
 from tiertune.workflow.screen import Screen
 from tiertune.workflow.stages import RunStage, Workflow
@@ -33,6 +33,7 @@ class _Running:
     log: JobLog
     started: float = field(default_factory=time.monotonic)
     reported: float = field(default_factory=time.monotonic)
+    shown: Progress | None = None
 
 
 class Console:
@@ -108,7 +109,7 @@ class Console:
             self._begun.append(number)
         self._causes.pop(number, None)
         jobs = [job for job in self._workflow.dag.needrun_jobs(exclude_finished=False) if not job.rule.norun]
-        heading = (message or rule_name).removesuffix(f": {FIRST_RUN}")
+        heading = ROUTINE_REASON.sub("", message or rule_name)
         self.say(f"[{self._begun.index(number) + 1}/{len(jobs)}] {heading}")
         self._speaker = heading.partition(":")[0]
         if isinstance(rule.shellcmd, RunStage):
@@ -173,8 +174,8 @@ class Console:
     def _report_now_and_then(self, job: _Running) -> None:
         now, (least, most) = time.monotonic(), _SECONDS_BETWEEN_LINES
         is_time = now - job.reported >= min(max((job.reported - job.started) / 2, least), most)
-        if is_time and job.log.progress and not self._screen.is_live:
-            job.reported = now
+        if is_time and job.log.progress and job.log.progress != job.shown and not self._screen.is_live:
+            job.reported, job.shown = now, job.log.progress
             named = "" if job.label == self._speaker else f"{job.label}: "
             self.say(f"  {named}{job.log.progress.text}")
 

@@ -99,12 +99,14 @@ def summary_lines(report: Json) -> Iterator[str]:
     decision = decide(report)
     yield f"{report['tier']}: {decision.lead} {decision.rest}"
     yield from decision.details
+    names = dict.fromkeys((main_metric(report), *MAIN_METRICS, "answer_length"))
     for part in parts(report):
-        for name in dict.fromkeys((main_metric(report), *MAIN_METRICS, "answer_length")):
-            if name and (difference := part.table["differences"].get(name)):
-                metric, where = term(name), f" on {part.source}" if part.source else ""
-                before, after = (metric.figure(part.table[side][name]) for side in ("base", "tuned"))
-                yield f"{metric.title}{where}: {before} base, {after} tuned ({difference['reading']})"
+        for rival, table in (("base", part.table), ("production", part.table.get("production"))):
+            for name in names if table else ():
+                if name and (difference := table["differences"].get(name)):
+                    metric, where = term(name), f" on {part.source}" if part.source else ""
+                    before, after = (metric.figure(table[side][name]) for side in (rival, "tuned"))
+                    yield f"{metric.title}{where}: {before} {rival}, {after} tuned ({difference['reading']})"
     yield from caveats(report)
 
 
