@@ -10,8 +10,10 @@ from tiertune.audit.lineage import Lineage
 from tiertune.audit.results_folder import ResultsFolder, shown
 from tiertune.chain.seals import CHECKSUMS, inherited_records
 from tiertune.chain.store import Damaged, Statement
+from tiertune.config.generation import teacher_name
 from tiertune.jobs.data import Curate
 from tiertune.jobs.models import FetchModel, start_of, starts_without_records
+from tiertune.jobs.tokens import Encode
 from tiertune.jobs.training import Train
 
 TRAINED_IDS = "trained_ids.txt"
@@ -30,7 +32,7 @@ class Ancestry:
         for name, train in model.by_name(Train.stage).items():
             if name != model.tier_name:
                 ancestry.rows.append((name, trained_ids(train, results)))
-        for fetched in model.by_name(FetchModel.stage).values():
+        for fetched in _learnt_from(model):
             stores, folder = [results, *origins(fetched, results)], start_of(fetched.request)
             for label in inherited_records(Path(), fetched.subjects):
                 if label not in model.inherited:
@@ -68,6 +70,16 @@ def origins(fetched: Statement, results: ResultsFolder) -> Iterator[ResultsFolde
     """The results that a folder which was started from lies in, if it is still in its own project."""
     seals = (results.locate(place) for place in fetched.places.values() if place.name == CHECKSUMS)
     return filter(None, map(ResultsFolder.around, seals))
+
+
+def _learnt_from(model: Lineage) -> Iterator[Statement]:
+    """The fetched models, but for judges and the teachers of sources that no tier behind this one reads."""
+    every = model.config["data"]["sources"]
+    readers = (one.request.settings for one in model.by_name(Encode.stage).values())
+    teachers = {teacher_name(name, "teacher") for one in readers for name in one.get("sources", every)}
+    for name, fetched in model.by_name(FetchModel.stage).items():
+        if name in teachers or name in model.by_name(Encode.stage):
+            yield fetched
 
 
 def _without_records(model: Lineage) -> Iterator[str]:

@@ -13,19 +13,22 @@ from tiertune.audit.results_folder import ResultsFolder
 from tiertune.chain.seals import sealed_folders
 from tiertune.chain.store import PLANNED, STATEMENT, UNFINISHED, Damaged, Statement
 from tiertune.jobs.data import Curate, Ingest
+from tiertune.jobs.generation import Generate, model_id, weights_id
 from tiertune.jobs.models import FetchModel
 from tiertune.jobs.scores import Score
 from tiertune.jobs.tokens import Encode
 from tiertune.jobs.training import Train
 
-Tie = Literal["learnt", "holds", "measured", "unknown"]
-"""Its weights come from the rows; it has their text, tokens or answers; its figures come from them or from
-a model that learnt them; or it has no record of what it read."""
+Tie = Literal["learnt", "holds", "replies", "measured", "unknown"]
+"""Its weights come from the rows; it has their text, tokens or answers; it is a journal with replies that
+come from them; its figures come from them or from a model that learnt them; or it has no record of what it
+read."""
 
 _WEIGHTS = (".safetensors", ".gguf")
 _MAY_NAME_ROWS = (".json", ".jsonl", ".txt")
+_READ_BYTES = 2**24
 _ROW_ID = re.compile(rb"\b[0-9a-f]{16}\b")
-_OF_ROWS = (Ingest.stage, Curate.stage, Encode.stage)
+_OF_ROWS = (Generate.stage, Ingest.stage, Curate.stage, Encode.stage)
 """Stages that are judged by the rows in them alone, whatever they read."""
 
 
@@ -63,6 +66,18 @@ class Descent:
             return "learnt"
         return self._by_tokens(planned, "")
 
+    def learnt_weights(self) -> set[str]:
+        """Digests."""
+        return {digest for one in self._learnt() for digest in own_weights(one)}
+
+    def teachers(self) -> set[str]:
+        """The ids by which a journal would know the models that learnt the rows, and their weights."""
+        fetched = (one.request for one in self._learnt() if one.request.stage == FetchModel.stage)
+        return {*map(model_id, fetched), *map(weights_id, self.learnt_weights())}
+
+    def _learnt(self) -> list[Statement]:
+        return [one for build, one in self.statements.items() if self.ties.get(build) == "learnt"]
+
     def unfinished(self) -> list[Path]:
         return sorted(self.results.store.glob(f"*/*{UNFINISHED}"))
 
@@ -82,7 +97,9 @@ class Descent:
 
     def _find(self, ids: set[bytes]) -> None:
         def names_a_row(path: Path) -> bool:
-            return bool(ids) and not ids.isdisjoint(_ROW_ID.findall(path.read_bytes()))
+            with path.open("rb") as file:
+                parts = iter(lambda: file.read(_READ_BYTES) + file.readline(), b"")
+                return bool(ids) and any(not ids.isdisjoint(_ROW_ID.findall(part)) for part in parts)
 
         for build, one in self.statements.items():
             if one.request.stage == Train.stage:

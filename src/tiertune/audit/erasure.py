@@ -9,6 +9,7 @@ from pathlib import Path
 from tiertune.audit.findings import Findings
 from tiertune.audit.forgetting import Forgetting
 from tiertune.audit.results_folder import ResultsFolder, shown
+from tiertune.audit.stored_replies import journals
 from tiertune.audit.stored_rows import REMAINS
 from tiertune.chain.locks import lock
 from tiertune.chain.project import RUN_LOCK
@@ -17,8 +18,10 @@ from tiertune.chain.signing import BUNDLE_SUFFIX, key_id, read_public_key, sign,
 from tiertune.chain.store import FORMAT_VERSION, Damaged
 from tiertune.errors import UserError
 from tiertune.files import atomic, read_json, remove, sha256_file, write_json, write_jsonl
+from tiertune.identity import key
 from tiertune.jobs.data import ROWS
-from tiertune.jobs.forgotten import FORGOTTEN, MARKS, PENDING
+from tiertune.jobs.forgotten import FORGOTTEN, MARKS, PENDING, Marks
+from tiertune.jobs.journal import scrub
 
 RECEIPT = ".receipt.json"
 
@@ -48,7 +51,7 @@ def begin(plan: Forgetting, signing_key: Path | None) -> Path:
         replace(row, status=None, reason=None): None
         for folder in plan.emptied
         for row in folder.rows()
-        if row.id and row.id not in plan.ids
+        if row.id and plan.ids.isdisjoint((row.id, *row.made_from))
     }
     if others:
         write_jsonl(REMAINS / secrets.token_hex(10) / ROWS, map(asdict, others))
@@ -74,7 +77,10 @@ def finish(pending: Path, results: ResultsFolder, signing_key: Path | None) -> P
     if any(".." in path.parts or set(ours).isdisjoint(path.parents) for path in paths):
         raise UserError(f"{pending} names a path outside results/, so it is not as `forget` wrote it.")
     write_json(marks, planned["marks"])
-    for path in paths:
+    forgotten, shared = Marks.read(), journals(results)
+    for journal in shared:
+        scrub(journal, lambda entry_id: forgotten.receipt_for([key("id", entry_id)]))
+    for path in (path for path in paths if path not in shared):
         remove(path)
     write_json(
         receipt,
@@ -94,20 +100,20 @@ def finish(pending: Path, results: ResultsFolder, signing_key: Path | None) -> P
 
 def verify_receipt(receipt: Path, public_key: Path | None) -> Findings:
     findings, signature = Findings(), receipt.absolute().with_suffix(BUNDLE_SUFFIX)
-    key, receipt = read_public_key(public_key) if public_key else None, receipt.absolute()
+    signer, receipt = read_public_key(public_key) if public_key else None, receipt.absolute()
     if findings.digest(receipt) is None:
         raise UserError(f"There is no file {shown(receipt)}.")
     try:
         [marks] = read_json(receipt)["subject"]
         findings.expect(receipt.with_name(marks["name"]), marks["digest"]["sha256"])
-        signed = signed_statements(signature, key) if signature.is_file() else []
+        signed = signed_statements(signature, signer) if signature.is_file() else []
     except (Damaged, KeyError, TypeError, ValueError):
         findings.fault(receipt, "is damaged, or its signature is")
         return findings
-    if (key or signature.is_file()) and receipt.read_bytes() not in signed:
-        findings.fault(receipt, "is not what this key has signed" if key else "is not what was signed")
-    elif key:
-        findings.signed_by = key.keyid
+    if (signer or signature.is_file()) and receipt.read_bytes() not in signed:
+        findings.fault(receipt, "is not what this key has signed" if signer else "is not what was signed")
+    elif signer:
+        findings.signed_by = signer.keyid
     else:
         findings.skip(receipt, "who wrote it, which takes a signature and --public-key")
     return findings

@@ -53,7 +53,7 @@ class Forgetting:
     @classmethod
     def plan(cls, query: Query, raw: RawFiles, results: ResultsFolder) -> "Forgetting":
         folders = all_row_folders(results)
-        found = search(query, raw, folders, whole_words=True)
+        found = search(query, raw, folders, results, whole_words=True)
         reach = Reach(found, results)
         deletions = reach.descendants()
         gone = {Path(one.path).absolute() for one in deletions}
@@ -102,7 +102,7 @@ def _keys(query: Query, found: Found, raw: RawFiles, reach: Reach) -> Iterator[s
         yield from [row.whole] if row.cells else []
         if longest := max(own.intersection(row.cells), key=len, default=None):
             yield key("cell", longest)
-    yield from (key("weights", digest) for digest in reach.learnt_weights())
+    yield from (key("weights", digest) for digest in reach.descent.learnt_weights())
 
 
 def _sharing_images(found: Found, raw: RawFiles) -> int:
@@ -169,6 +169,7 @@ def _not_reached(
     yield from (f"the image in {named(Path(file))}" for file in files if os.path.isfile(file))  # noqa: PTH113
     if sharers := _sharing_images(found, raw):
         yield f"the images that {sharers} other rows show too, and keep in the corpus: forget those as well"
+    yield from (f"whatever the server at {server} kept of the requests" for server in found.servers)
     yield from (f"the upload of {push.path} to {push.address}, on {push.date}" for push in reach.pushes())
     yield from (f"the model in {named(Path(folder))}, outside results/" for folder in reach.copies())
     elsewhere = {folder.results.path for folder in found.stored} - {results.path}

@@ -8,7 +8,7 @@ from typing import Literal
 from tiertune.errors import UserError
 from tiertune.identity import folded, group_digest, key
 
-Match = Literal["id", "group", "text", "part of a word", "copy", "file only"]
+Match = Literal["id", "group", "text", "part of a word", "copy", "file only", "generated"]
 
 _SHORTEST_ID = 8
 _EXCERPT = 100

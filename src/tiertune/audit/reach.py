@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tiertune.audit.ancestry import Ancestry
-from tiertune.audit.descent import Descent, Tie, own_weights
+from tiertune.audit.descent import Descent, Tie
 from tiertune.audit.lineage import Lineage
 from tiertune.audit.results_folder import ResultsFolder, shown
 from tiertune.audit.search import Found, RawFiles
@@ -35,7 +35,7 @@ class Push:
 
 class Reach:
     def __init__(self, found: Found, results: ResultsFolder) -> None:
-        self._results = results
+        self._results, self._journals = results, found.journals
         self.descent = Descent.of(found.ids, results)
         self.ties: dict[Path, Tie] = dict(self.descent.ties)
         """By the folders of builds, as records name them."""
@@ -51,14 +51,15 @@ class Reach:
             if build in self.ties
         )
         folders = {self._results.locate(build): tie for build, tie in self.ties.items()}
-        for folder in self.descent.unfinished() if folders else ():
+        for folder in self.descent.unfinished() if folders or self._journals else ():
             folders |= {folder: tie} if (tie := self.descent.of_unfinished(folder)) else {}
         stored = (
             Descendant(shown(folder), folder.parent.name, tie, published=False)
             for folder, tie in sorted(folders.items())
             if folder.is_dir()
         )
-        return [*published, *stored]
+        journals = (Descendant(shown(path), path.parent.name, "replies", False) for path in self._journals)
+        return [*published, *stored, *journals]
 
     def pushes(self) -> list[Push]:
         records = map(read_json, self._results.locate(PUSHES).glob("[!.]*.json"))
@@ -68,14 +69,9 @@ class Reach:
             if any(self.ties.get(Path(build)) == "learnt" for build in record["builds"])
         ]
 
-    def learnt_weights(self) -> set[str]:
-        """Digests."""
-        learnt = (one for build, one in self.descent.statements.items() if self.ties.get(build) == "learnt")
-        return {digest for one in learnt for digest in own_weights(one)}
-
     def copies(self) -> list[str]:
         """Folders beyond results/ that a job read such weights from: a start, or the model in production."""
-        weights = self.learnt_weights()
+        weights = self.descent.learnt_weights()
         read = {
             (self._results.locate(place), digest)
             for one in self.descent.statements.values()

@@ -20,12 +20,15 @@ from tiertune.chain.pins import write_pin
 from tiertune.chain.project import RESULTS
 from tiertune.chain.seals import is_sealed
 from tiertune.chain.store import Damaged, Statement
+from tiertune.config.data import Data
 from tiertune.config.descent import parents_first
 from tiertune.errors import UserError
-from tiertune.files import Json, sha256_file
+from tiertune.files import Json, atomic, sha256_file
 from tiertune.jobs.benchmarks import FetchBenchmarks
 from tiertune.jobs.data import FetchData, Ingest
 from tiertune.jobs.evaluation import Evaluate, Gate, Predict
+from tiertune.jobs.generation import REPLIES, Generate
+from tiertune.jobs.journal import STORED_ONLY, journal_path
 from tiertune.jobs.model_files import is_notice
 from tiertune.jobs.models import FetchModel
 from tiertune.jobs.tokens import Encode
@@ -57,7 +60,7 @@ def reproduce(original: Lineage, scratch: Path, workflow: Workflow) -> Json:
     # The memory is given to a whole workflow, so tiers that had different amounts get one each.
     apart = len({one.memory_bytes for one in replays.values()}) > 1
     for name in parents_first(tiers) if apart else [tier]:
-        with mock.patch.dict(os.environ, replays[name].variables):
+        with mock.patch.dict(os.environ, replays[name].variables | {STORED_ONLY: "1"}):
             wanted = target if name == tier else RESULTS / name / "final"
             workflow(wanted, project, {"trial_steps": steps} if steps else {})
 
@@ -144,6 +147,14 @@ def _lay_out(original: Lineage, config: Json, results: ResultsFolder, scratch: P
             else:
                 (project / place).symlink_to(results.locate(place).resolve())
 
+    for name, statement in original.by_name(Generate.stage).items():
+        try:
+            replies = results.checked(statement, REPLIES)
+        except Damaged as error:
+            raise UserError(f"{error}, so the teacher's replies behind this model are not known.") from None
+        with atomic(project / journal_path(name)) as draft:
+            shutil.copyfile(replies, draft)
+
     (project / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False), encoding="utf-8")
     with chdir(project):
         _pin_revisions(original)
@@ -152,11 +163,13 @@ def _lay_out(original: Lineage, config: Json, results: ResultsFolder, scratch: P
 
 def _pin_revisions(original: Lineage) -> None:
     config = original.config
+    local = Data.model_validate(config["data"]).local_teachers if original.by_name(Generate.stage) else {}
+    teachers = {name: teacher.model_dump() for name, teacher in local.items()}
     for label, statement in original.statements.items():
         stage, commit = statement.request.stage, statement.request.settings.get("revision")
         asked: dict[str, Any]
         if commit and stage == FetchModel.stage:
-            asked = config["tiers"][label.partition(".")[2]]
+            asked = (config["tiers"] | teachers)[label.partition(".")[2]]
             write_pin("models", asked["model"], asked["revision"], commit)
         elif commit and stage == FetchData.stage:
             asked = (config["data"]["sources"] | config["data"]["benchmarks"])[label.partition(".")[2]]

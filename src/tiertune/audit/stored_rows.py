@@ -27,7 +27,7 @@ _CONTENT = ("text", "messages", "tools", "rejected", "images", "image_files", "r
 
 @dataclass(frozen=True, slots=True)
 class StoredRow:
-    """`ingest` knows a row's group, and `curate` its status and whose duplicate it is."""
+    """`ingest` knows its group and what it was generated from, `curate` its status and its original."""
 
     source: str
     file: str
@@ -38,6 +38,7 @@ class StoredRow:
     status: Status | None = None
     reason: str | None = None
     duplicate_of: str | None = None
+    made_from: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +55,8 @@ class RowFolder:
 
     def rows(self) -> Iterator[StoredRow]:
         if self.statement is None:
-            return (StoredRow(**row) for row in read_jsonl(self.path / ROWS))
+            rows = read_jsonl(self.path / ROWS)
+            return (StoredRow(**row | {"made_from": tuple(row.get("made_from", ()))}) for row in rows)
         return (_curated if self.is_corpus else _ingested)(self.statement, self.results)
 
 
@@ -75,7 +77,8 @@ def all_row_folders(results: ResultsFolder) -> list[RowFolder]:
 
 def _ingested(build: Statement, results: ResultsFolder) -> Iterator[StoredRow]:
     for row in read_jsonl(results.checked(build, ROWS)):
-        yield StoredRow(build.name, row["file"], row["line"], row.get("id"), _text(row), row.get("group"))
+        where = (build.name, row["file"], row["line"], row.get("id"))
+        yield StoredRow(*where, _text(row), row.get("group"), made_from=tuple(row.get("from", ())))
 
 
 def _curated(corpus: Statement, results: ResultsFolder) -> Iterator[StoredRow]:

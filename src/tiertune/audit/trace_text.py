@@ -22,11 +22,13 @@ _FATE = {
 }
 _MATCHED = {
     "copy": ", a copy of another row here",
+    "generated": ", generated from it",
     "file only": ", which has it only in an unused column, a redacted text or its file's name",
 }
 _TIES = {
     "learnt": "learnt from it",
     "holds": "holds it",
+    "replies": "has requests and replies that come from it; `forget` takes out only those",
     "measured": "has figures that come from it",
     "unknown": "may hold it: what it read is not on record",
 }

@@ -11,7 +11,7 @@ from tiertune.audit.lineage import Lineage
 from tiertune.audit.query import Match, Query
 from tiertune.audit.reach import Descendant, Push, Reach, not_searched
 from tiertune.audit.results_folder import ResultsFolder, shown
-from tiertune.audit.search import RawFiles, search
+from tiertune.audit.search import Offspring, RawFiles, search
 from tiertune.audit.stored_rows import Status, all_row_folders
 from tiertune.chain.seals import sealed_folders
 from tiertune.chain.store import Damaged, Statement
@@ -91,7 +91,7 @@ class _Reader:
 def trace(query: Query, raw: RawFiles, results: ResultsFolder) -> Trace:
     readers = list(_readers(results))
     folders = all_row_folders(results)
-    found = search(query, raw, folders, whole_words=False)
+    found = search(query, raw, folders, results, whole_words=False)
     corpora = [(folder, folder.statement) for folder in found.stored if folder.statement and folder.is_corpus]
     sightings = []
     for folder, corpus in sorted(corpora, key=lambda one: one[1].finished, reverse=True):
@@ -115,7 +115,7 @@ def trace(query: Query, raw: RawFiles, results: ResultsFolder) -> Trace:
             if row.status
         ]
         for reader in readers:
-            _add_uses(here, corpus, reader, results)
+            _add_uses(here, corpus, reader, found.offspring, results)
         sightings += here
 
     reach, marks = Reach(found, results), Marks.read()
@@ -160,14 +160,24 @@ def _readers(results: ResultsFolder) -> Iterator[_Reader]:
                 yield _Reader(corpus, tier, None, encode, None)
 
 
-def _add_uses(sightings: list[Sighting], corpus: Statement, reader: _Reader, results: ResultsFolder) -> None:
+def _add_uses(
+    sightings: list[Sighting],
+    corpus: Statement,
+    reader: _Reader,
+    offspring: Offspring,
+    results: ResultsFolder,
+) -> None:
     """A row's id is a digest of its content, so an ancestor's rows are known in any corpus."""
     own = _own_fates(sightings, reader, results) if reader.corpus == corpus.request.folder else None
     ancestry = reader.ancestry
+    learnt = [ids for _, ids in ancestry.rows]
+    learnt += [trained_ids(reader.train, results)] if reader.train and offspring.leads_to else []
     for number, row in enumerate(sightings):
         fate, reason = own[number] if own else (None, None)
         if fate != "trained" and (through := ancestry.trained_on(row.id)):
             fate, reason = "trained", f"through {', '.join(through)}"
+        elif fate != "trained" and any(map(offspring.of([row.id or ""]).intersection, learnt)):
+            fate, reason = "trained", "through rows that were generated from it"
         elif fate != "trained" and ancestry.unknown:
             fate, reason = "unknown", f"the rows of {', '.join(sorted(ancestry.unknown))} are not at hand"
         if fate and (reader.model or fate == "dropped"):

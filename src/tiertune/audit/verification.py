@@ -14,6 +14,7 @@ from tiertune.audit.results_folder import ResultsFolder, plain, shown
 from tiertune.audit.sealed import BUNDLE_STAGE, check_sealed, contents, signed_digests
 from tiertune.audit.staleness import stale_results
 from tiertune.chain.placeholder import is_placeholder
+from tiertune.audit.stored_replies import journals
 from tiertune.chain.project import RESULTS, STORE
 from tiertune.chain.seals import BUNDLE, PROVENANCE, is_sealed, sealed_folders
 from tiertune.chain.signing import read_public_key
@@ -27,6 +28,7 @@ from tiertune.chain.store import (
     Statement,
 )
 from tiertune.errors import UserError
+from tiertune.jobs.journal import first_damaged_line
 from tiertune.jobs.models import MODEL, START, FetchModel
 
 if TYPE_CHECKING:
@@ -60,6 +62,7 @@ def verify(path: Path, public_key: Path | None = None) -> Findings:
             _check_outside(folder, statements.values(), results, findings, required=False)
     if project:
         project.check_published(path)
+        project.check_journals(path)
 
     if not findings.digests and not findings.faults:
         problem = "no record covers it" if path.exists() else "it does not exist"
@@ -113,6 +116,14 @@ class _Project:
             files = self._results.published(receipt) if receipt else []
             if receipt and (here := [file for file in files if file.is_relative_to(path)]):
                 self._check_receipt(receipt, here[0])
+
+    def check_journals(self, path: Path) -> None:
+        """A build has its own copy of its replies. These are what the next one will be made of."""
+        for journal in (one for one in journals(self._results) if one.is_relative_to(path)):
+            self._findings.digest(journal)
+            if number := first_damaged_line(journal):
+                problem = f"was altered in line {number}. Delete that line, and its request is made again"
+                self._findings.fault(journal, problem)
 
     def _check_receipt(self, receipt: Receipt, published: Path) -> None:
         own = self._check_build(self._results.locate(receipt.request.folder), None, published)

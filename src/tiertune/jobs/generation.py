@@ -148,6 +148,11 @@ def model_id(fetched: Request) -> str:
     return sha256_json(fetched.found["files"] | adapter)[:16]
 
 
+def weights_id(digest: str) -> str:
+    """The same for one file of weights. It ties replies to a training once the model's fetch is freed."""
+    return digest[:16]
+
+
 def _tokenizer_files(model: FetchModel) -> dict[str, Path]:
     """An adapter's folder may have a tokenizer and a template of its own."""
     if (folder := model.adapter_folder) is None:

@@ -1,16 +1,18 @@
 """Every request to a teacher with its reply, stored as it arrives. A source has one journal for all builds.
 
 Each line is an object with an `id` of the form of a row's, and in `from` the ids of what it was made from.
-Most are an exchange, whose id is a digest of its request. The others tie a `row` to the replies behind it.
+Most are an exchange, whose id is a digest of its request. Others tie a `row` to the replies behind it, or a
+local model to its weights. A line ends in a checksum, so that a damaged reply is never used.
 """
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Self
 
 import orjson
+import xxhash
 
 from tiertune.chain.locks import lock
 from tiertune.chain.project import STORE
@@ -21,6 +23,9 @@ JOURNALS = STORE / "replies"
 STORED_ONLY = "TIERTUNE_STORED_REPLIES_ONLY"
 """A variable that `reproduce` sets: a reply that is not in the journal is an error, and nobody is asked."""
 
+_ENDING = b',"checksum":"%016x"}\n'
+_ENDING_BYTES = len(_ENDING % 0)
+
 
 def journal_path(source: str) -> Path:
     return JOURNALS / f"{source}.jsonl"
@@ -30,16 +35,24 @@ def entries(path: Path) -> Iterator[tuple[bytes, Json | None]]:
     """Each line, and its entry unless a kill or a disk has damaged it."""
     with path.open("rb") as file:
         for line in file:
-            entry = None
-            with suppress(orjson.JSONDecodeError):
-                entry = orjson.loads(line) if line.endswith(b"\n") else None
-            yield line, entry if isinstance(entry, dict) and isinstance(entry.get("id"), str) else None
+            yield line, orjson.loads(line) if line == _closed(line[:-_ENDING_BYTES]) else None
+
+
+def first_damaged_line(path: Path) -> int | None:
+    """A last line that a kill cut off is no damage."""
+    numbered = enumerate(entries(path), 1)
+    return next((number for number, (line, entry) in numbered if not entry and line.endswith(b"\n")), None)
 
 
 def scrub(path: Path, must_go: Callable[[str], object]) -> None:
     """Damaged lines go too, since nothing tells whose text they hold."""
     with atomic(path) as draft, draft.open("wb") as file:
         file.writelines(line for line, entry in entries(path) if entry and not must_go(entry["id"]))
+
+
+def _closed(start: bytes) -> bytes:
+    """`start` is an object without its last brace."""
+    return start + _ENDING % xxhash.xxh3_64_intdigest(start)
 
 
 class Journal:
@@ -76,10 +89,10 @@ class Journal:
 
     def line(self, entry_id: str) -> bytes:
         offset, size = self._places[entry_id]
-        return os.pread(self._file.fileno(), size, offset).rstrip() + b"\n"
+        return os.pread(self._file.fileno(), size, offset)
 
     def add(self, entry: Json) -> None:
-        line = orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE)
+        line = _closed(orjson.dumps(entry)[:-1])
         self._write(line, self._end)
         self._note(entry, len(line))
         self._end += len(line)
@@ -87,7 +100,7 @@ class Journal:
     def erase(self, entry_id: str) -> None:
         """Leaves the id alone, so that the request is not made again."""
         offset, size = self._places[entry_id]
-        self._write(orjson.dumps({"id": entry_id}).ljust(size - 1), offset)
+        self._write(_closed(orjson.dumps({"id": entry_id})[:-1].ljust(size - _ENDING_BYTES)), offset)
 
     def sync(self) -> None:
         """Against a power cut. What is written is safe from a kill already."""
