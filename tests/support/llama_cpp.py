@@ -24,6 +24,15 @@ def require_llama_cpp():
 @contextmanager
 def llama_server(model, *options):
     """Yields a function that posts JSON to a path of the server and returns its answer."""
+    with (
+        llama_server_address(model, *options) as address,
+        httpx.Client(base_url=address, timeout=600, trust_env=False) as client,
+    ):
+        yield lambda path, **body: client.post(path, json=body).raise_for_status().json()
+
+
+@contextmanager
+def llama_server_address(model, *options):
     command = [require_llama_cpp().server, "-m", model, "--host", "127.0.0.1", "--port", "0", "--offline"]
     command += ["--ctx-size", "1024", "--parallel", "1", "--threads", "1", "--no-warmup", *options]
     # Asked for the same tokens twice, the server aborts when it rewinds a recurrent model's state.
@@ -33,9 +42,7 @@ def llama_server(model, *options):
         subprocess.Popen(command, stdout=log, stderr=subprocess.STDOUT) as server,
     ):
         try:
-            address = _address(server, Path(log.name))
-            with httpx.Client(base_url=address, timeout=600, trust_env=False) as client:
-                yield lambda path, **body: client.post(path, json=body).raise_for_status().json()
+            yield _address(server, Path(log.name))
         finally:
             server.kill()
 

@@ -7,6 +7,9 @@ import time
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from tiertune.files import read_json, read_jsonl
+from tiertune.jobs.generation import GENERATED, SUMMARY, Generate
+
 WORDS = ("mass", "node", "scan", "pain", "fever", "biopsy", "margin", "lesion", "cough", "left", "right")
 VARIABLES = {"cancer": ["prostate", "ovarian", "lung"], "sex": ["female", "male"]}
 EXCLUDE = [{"cancer": "prostate", "sex": "female"}, {"cancer": "ovarian", "sex": "male"}]
@@ -102,3 +105,14 @@ def set_generation(project, name="synthetic", teacher=None, **settings):
         generate = config["data"]["sources"][name]["generate"]
         generate.update(settings)
         generate["teacher"].update(teacher or {})
+
+
+def generated(project, name="synthetic"):
+    """Builds the source, and returns its rows and its summary."""
+    build = project.build(Generate, name)
+    return list(read_jsonl(build / GENERATED)), read_json(build / SUMMARY)
+
+
+def set_check(project, body, name="synthetic"):
+    (project / "checks.py").write_text(f"def is_sound(row, variables):\n    {body}\n")
+    set_generation(project, name, check="checks.py:is_sound")

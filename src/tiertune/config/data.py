@@ -188,6 +188,10 @@ class Data(Section):
         return self.sources | self.benchmarks
 
     @property
+    def generations(self) -> list[Generation]:
+        return [source.generate for source in self.sources.values() if source.generate]
+
+    @property
     def local_teachers(self) -> dict[str, Teacher]:
         """The teachers and judges that run here, by `teacher_name`."""
         return {

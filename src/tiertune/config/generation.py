@@ -16,6 +16,11 @@ from tiertune.files import Json
 EXAMPLES = "examples"
 """The field of a prompt that the examples fill."""
 
+OWN_TIER = (
+    "a tier of this project is made from the corpus that it would write for. Copy its final/ out of "
+    "results/, and name the copy."
+)
+
 Value = str | int | float
 
 
@@ -37,7 +42,8 @@ class Teacher(Section):
         """By its address alone: what a name resolves to can change."""
         host = urlsplit(self.url or "//localhost").hostname or ""
         with suppress(ValueError):
-            return ipaddress.ip_address(host).is_loopback
+            address = ipaddress.ip_address(host)
+            return address.is_loopback or address.is_unspecified  # vLLM prints 0.0.0.0.
         return host == "localhost"
 
     def sampling(self) -> Json:
@@ -48,10 +54,7 @@ class Teacher(Section):
     def _refuse_contradictions(self) -> Self:
         if self.url is None:
             if within_results(self.model):
-                raise ValueError(
-                    "a model in results/ is made from the corpus that it would write for. Copy its folder "
-                    "out of results/, and name the copy."
-                )
+                raise ValueError(OWN_TIER)
             return self
         parts = urlsplit(self.url)
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
@@ -94,7 +97,7 @@ class Generation(Section):
     samples: int = Field(1, ge=1, le=1024, description="Replies to each prompt. All that pass are kept.")
     pairs: bool = Field(False, description="A row is a passing and a failing sample, for `objective: dpo`.")
     attempts: int = Field(10, ge=1, description="How often a cell is asked for before it is given up.")
-    max_requests: int | None = Field(None, ge=1, description="Stop with an error after this many replies.")
+    max_requests: int | None = Field(None, ge=1, description="Stop after this many replies, over all runs.")
     max_tokens: int | None = Field(None, ge=1, description="The same for tokens, read and written.")
     send_rows_off_machine: bool = Field(
         False, description="Allow examples or a file's rows to go to a server that is not on localhost."
@@ -123,6 +126,11 @@ class Generation(Section):
         """By role. A judge is among them only if it is a model of its own."""
         judge = self.judge.teacher if self.judge else None
         return {"teacher": self.teacher} | ({"judge": judge} if judge else {})
+
+    @property
+    def rows_per_cell(self) -> int:
+        """At most."""
+        return self.samples // (2 if self.pairs else 1)
 
     @property
     def wants_json(self) -> bool:

@@ -9,6 +9,7 @@ from tiertune.config.cascade import CASCADE, Cascade
 from tiertune.config.data import Data
 from tiertune.config.evaluation import Evaluation
 from tiertune.config.export import Export
+from tiertune.config.generation import OWN_TIER
 from tiertune.config.section import Name, Section
 from tiertune.config.tier import Tier
 from tiertune.errors import UserError
@@ -40,6 +41,9 @@ class Config(Section):
                 raise ValueError(f"tiers: results/{name} has another use. Give the tier another name.")
             if name in self.data.local_teachers:
                 raise ValueError(f"tiers: a source's model is fetched as {name}. Give the tier another name.")
+        for name, teacher in self.data.local_teachers.items():
+            if teacher.model in self.tiers and not Path(teacher.model).is_dir():
+                raise ValueError(f"{name}: {OWN_TIER}")
         return self
 
     @model_validator(mode="after")

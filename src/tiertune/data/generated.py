@@ -8,6 +8,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from tiertune.config.generation import EXAMPLES, Generation
 from tiertune.data.content import answer_text, prompt_text
 from tiertune.data.fields import as_text, look_up, plain_name
 from tiertune.data.ingestion import Row
@@ -57,9 +58,16 @@ class VariableRow:
     fields: Json | Rejected
 
 
+def prompt_fields(generation: Generation) -> list[str]:
+    """The variables that the teacher is shown."""
+    fields = (*Template(generation.prompt).fields, *Template(generation.system or "").fields)
+    return [field for field in fields if field != EXAMPLES]
+
+
 def variable_rows(job: Ingest, scratch: Path, notes: Notes) -> Iterator[VariableRow]:
     source, generation = job.source, job.generator.generation
-    wanted = {plain_name(field.partition(".")[0]) for field in Template(generation.prompt).fields}
+    asked = prompt_fields(generation)
+    wanted = {plain_name(field.partition(".")[0]) for field in asked}
 
     def fits(columns: Collection[str]) -> bool:
         return not wanted.isdisjoint(map(plain_name, columns))
@@ -68,22 +76,22 @@ def variable_rows(job: Ingest, scratch: Path, notes: Notes) -> Iterator[Variable
         warn = partial(notes.warn_of_file, name)
         hints = Hints(fits, warn, source.encoding, source.table, source.columns, source.row_per)
         try:
-            yield from (_variable_row(job, name, raw) for raw in read_rows(path, hints, scratch))
+            yield from (_variable_row(job, name, raw, asked) for raw in read_rows(path, hints, scratch))
         except Unreadable as error:
             where = f"{path}, line {error.line}" if error.line else path
             raise UserError(f"{job.config_key}.generate.variables: cannot read {where}: {error}") from None
 
 
-def _variable_row(job: Ingest, file: str, raw: RawRow) -> VariableRow:
+def _variable_row(job: Ingest, file: str, raw: RawRow, asked: Collection[str]) -> VariableRow:
+    """Its id comes from what the teacher is shown, so an export with other columns asks nothing again."""
     record, fields = partial(RawRecord, job.name, file, raw.line), raw.fields
     try:
         if isinstance(fields, Rejected):
             raise fields
         group = group_of(fields, job.source.group_by)
+        shown = sorted({(field, as_text(look_up(fields, field))) for field in asked})
     except Rejected as rejected:
         return VariableRow(record(None, None, "", [folded(raw.text)] if raw.text else []), rejected)
-    # In any order of the columns.
-    cells = sorted((str(name), as_text(value)) for name, value in fields.items())
-    row_id = hashlib.sha256(json.dumps(cells).encode()).hexdigest()[:16]
+    row_id = hashlib.sha256(json.dumps(shown).encode()).hexdigest()[:16]
     values = list(filter(None, map(folded, values_in(fields))))
     return VariableRow(record(row_id, group, "\n".join(values), values), fields)

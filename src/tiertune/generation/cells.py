@@ -1,9 +1,9 @@
 """What each prompt is made of, in an order that asking for more rows leaves as it is."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
@@ -12,10 +12,10 @@ import xxhash
 
 from tiertune.config.generation import EXAMPLES
 from tiertune.data.content import serialised
-from tiertune.data.fields import is_blank, look_up
-from tiertune.data.generated import VariableRow, group_of, variable_rows
-from tiertune.data.identifiers import redact_within
-from tiertune.data.notes import Notes
+from tiertune.data.fields import as_text, is_blank, look_up, plain_name
+from tiertune.data.generated import VariableRow, group_of, prompt_fields, variable_rows
+from tiertune.data.identifiers import redact, redact_within
+from tiertune.data.notes import MAX_UNUSED, Notes
 from tiertune.data.reasons import Reason, Rejected
 from tiertune.data.shapes import absent_fields
 from tiertune.data.templates import Template, field_path
@@ -31,7 +31,10 @@ _ASKED_FOR = (Reason.FORGOTTEN, Reason.IDENTIFIER, Reason.DUPLICATE)
 
 @dataclass(frozen=True, slots=True)
 class Cell:
-    """`name` seeds its requests: its number in the matrix's sequence, or the id of its row of the file."""
+    """`name` seeds its requests: its number in the matrix's sequence, or the id of its row of the file.
+
+    Rows that ask the same have one id, and then a number after it.
+    """
 
     name: str
     variables: Json
@@ -41,7 +44,7 @@ class Cell:
 
     @property
     def made_from(self) -> list[str]:
-        return [self.name] if self.place else []
+        return [self.name.partition("-")[0]] if self.place else []
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ def _of_matrix(job: Generate) -> Cells:
         for number, values in enumerate(matrix.cells(job.project.config.seed)):
             yield Cell(str(number), values, group_of(values, job.source.group_by))
 
-    return Cells(each(), None, next(each()), [])
+    return Cells(each(), None, next(each()), _warn_of_unused(job, generation.matrix, "variables"))
 
 
 def _of_file(job: Generate, scratch: Path, spill: IO[bytes]) -> Cells:
@@ -84,14 +87,20 @@ def _of_file(job: Generate, scratch: Path, spill: IO[bytes]) -> Cells:
     cells = Spill[Cell](spill)
     absent, asked = _needed_fields(job), _prompt_fields(job)
     skipped, first_fault = Counter[Reason](), ""
+    seen, alike, columns = set[int](), Counter[str](), dict[str, None]()
     for row in variable_rows(job.ingest, scratch, notes):
         try:
             if isinstance(row.fields, dict):
                 absent = absent_fields(row.fields, absent)
+                columns |= dict.fromkeys(row.fields if len(columns) < MAX_UNUSED else ())
             cell = _cell(job, row, asked, marks)
-            if (number := draw_number(config.seed, cell.name)) in cells:
+            whole = draw_number(sorted((name, as_text(value)) for name, value in cell.variables.items()))
+            if whole in seen:
                 raise Rejected(Reason.DUPLICATE)
-            cells[number] = cell
+            seen.add(whole)
+            alike[cell.name] += 1
+            cell = replace(cell, name=f"{cell.name}-{alike[cell.name]}")
+            cells[draw_number(config.seed, cell.name)] = cell
         except Rejected as rejected:
             skipped[rejected.reason] += 1
             if rejected.reason not in _ASKED_FOR:
@@ -107,6 +116,8 @@ def _of_file(job: Generate, scratch: Path, spill: IO[bytes]) -> Cells:
         raise UserError(f"{key}: {left_out} Mend them, or raise data.max_rejected_fraction.")
     order = cells.in_order()
     warnings = notes.all_warnings() + [left_out] * bool(skipped)
+    if not job.generation.check:  # It may read any column.
+        warnings += _warn_of_unused(job, columns, f"columns of {path}")
     return Cells(map(cells.__getitem__, order), len(order), cells[order[0]], warnings)
 
 
@@ -138,13 +149,25 @@ def _prompt_fields(job: Generate) -> list[str]:
         )
     if generation.variables_path and not {*fields} - {EXAMPLES}:
         raise UserError(f"{job.config_key}.generate.prompt uses no column of the file. Write one in braces.")
-    return [field for field in fields if field != EXAMPLES]
+    return prompt_fields(generation)
 
 
 def _needed_fields(job: Generate) -> list[str]:
     judge, group_by = job.generation.judge, job.source.group_by
     grouping = [field_path(group_by.strip("{}"))] if group_by else []
     return [*_prompt_fields(job), *(Template(judge.rubric).fields if judge else ()), *grouping]
+
+
+def _warn_of_unused(job: Generate, names: Iterable[str], what: str) -> list[str]:
+    source = job.source
+    templates = filter(None, (source.prompt, source.response, source.reasoning, source.text, source.system))
+    named = [*_needed_fields(job), *(field for text in templates for field in Template(text).fields)]
+    named += [*source.ignore_columns, *job.ingest.subgroups, "_file", "_key"]
+    used = {plain_name(part) for field in named for part in (field, field.partition(".")[0])}
+    unused = ", ".join(redact(name) for name in names if plain_name(name) not in used)
+    return [
+        f"no template uses these {what}: {unused}. If that is meant, put them in `ignore_columns`."
+    ] * bool(unused)
 
 
 def _refuse_absent(job: Generate, absent: Sequence[str], problem: str) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from tiertune.config.generation import Teacher
 from tiertune.files import Json
 from tiertune.records import Message
 
@@ -21,6 +22,11 @@ class Question:
     messages: list[Message]
     seed: int
     schema: Json | None
+    greedy: bool = False
+
+    def for_model(self, teacher: Teacher) -> Json:
+        sampling = teacher.sampling() | ({"temperature": 0.0} if self.greedy else {})
+        return sampling | {"messages": self.messages, "seed": self.seed}
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,7 +19,7 @@ from tiertune.generation import judging
 from tiertune.generation.asking import FORGOTTEN, Asker, Budget, Exchange
 from tiertune.generation.cells import Cell, draw_number
 from tiertune.generation.examples import Examples
-from tiertune.generation.exchange import Question
+from tiertune.generation.exchange import TOO_LONG, Question
 from tiertune.generation.progress import Progress
 from tiertune.generation.replies import Draft, Refused, ReplyReader
 from tiertune.identity import key
@@ -67,8 +67,9 @@ class Filler:
         self._config, self._generation = job.project.config, job.generation
         self._reader, self._examples, self._journal, self._progress = reader, examples, journal, progress
         self._marks, self._subgroups, generation = Marks.read(), job.ingest.subgroups, job.generation
-        roles = ["teacher", *["judge"] * bool(generation.judge)]
-        self.askers = {role: Asker(job, role, journal, budget, self._marks) for role in roles}
+        self.askers = {role: Asker(job, role, journal, budget, self._marks) for role in generation.teachers}
+        if generation.judge:
+            self.askers.setdefault("judge", self.askers["teacher"])
         self._prompt, self._system = Template(generation.prompt), Template(generation.system or "")
         self._rubric = Template(generation.judge.rubric if generation.judge else "")
         self._schema = generation.reply_schema or ({} if generation.wants_json else None)
@@ -92,8 +93,10 @@ class Filler:
             for sample in samples:
                 filled.exchanges += (exchange.id for exchange in sample.exchanges)
                 filled.refusals += filter(None, [sample.refusal])
-                self._progress.count(sample.refusal, is_new=any(each.is_new for each in sample.exchanges))
-            if filled.rows:
+                is_new = any(each.is_new for each in sample.exchanges)
+                self._progress.count(sample.refusal, is_new=is_new, is_first=not attempt, of=len(samples))
+            # Only other examples make a prompt shorter.
+            if filled.rows or (samples[0].refusal == TOO_LONG and not self._examples):
                 break
         return filled
 

@@ -23,9 +23,8 @@ _VERDICT = {
 
 def question_for_judge(rubric: str, row: Json, seed: int) -> Question:
     asked = f"Rubric:\n{rubric}\n\nRow:\n{json.dumps(row, ensure_ascii=False, indent=1)}"
-    return Question(
-        [{"role": "system", "content": _INSTRUCTION}, {"role": "user", "content": asked}], seed, _VERDICT
-    )
+    # Some models' templates take no system prompt.
+    return Question([{"role": "user", "content": f"{_INSTRUCTION}\n\n{asked}"}], seed, _VERDICT, greedy=True)
 
 
 def refuse_unless_passed(reply: Reply) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import inf
+from typing import NamedTuple
 
 import torch
 from peft import PeftModel
@@ -27,6 +28,12 @@ _QUIET_TURNS = 8
 """Of the event loop, in which the replies to one batch have led to all the requests of the next."""
 
 
+class _Waiting(NamedTuple):
+    prompt: list[int]
+    question: Question
+    reply: asyncio.Future[Reply]
+
+
 class LocalModel:
     def __init__(self, teacher: Teacher, job: FetchModel) -> None:
         self._teacher, self._base, self._adapter = teacher, job.model_folder, job.adapter_folder
@@ -45,7 +52,7 @@ class LocalModel:
             size = job.start_metadata().get("vocabulary_size")
             self._encoding = replace(self._encoding, vocabulary_size=size)
         self._room = (last_position(self._base) or inf) - teacher.max_new_tokens
-        self._waiting: list[tuple[list[int], int, asyncio.Future[Reply]]] = []
+        self._waiting: list[_Waiting] = []
         self._worker: asyncio.Task[None] | None = None
 
     async def answer(self, question: Question) -> Reply:
@@ -56,7 +63,7 @@ class LocalModel:
         if len(prompt) > self._room:
             return Reply("", TOO_LONG)
         reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-        self._waiting.append((prompt, question.seed, reply))
+        self._waiting.append(_Waiting(prompt, question, reply))
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         return await reply
@@ -69,9 +76,12 @@ class LocalModel:
         while self._waiting:
             for _ in range(_QUIET_TURNS):
                 await asyncio.sleep(0)
-            (prompts, seeds, futures), self._waiting = zip(*self._waiting, strict=True), []
+            greedy = self._waiting[0].question.greedy
+            batch = [one for one in self._waiting if one.question.greedy == greedy]
+            self._waiting = [one for one in self._waiting if one.question.greedy != greedy]
+            futures = [one.reply for one in batch]
             try:
-                replies = await asyncio.to_thread(self._replies, prompts, seeds)
+                replies = await asyncio.to_thread(self._replies, batch)
             except Exception as error:
                 for future in (future for future in futures if not future.done()):
                     future.set_exception(error)
@@ -80,8 +90,9 @@ class LocalModel:
                     if not future.done():
                         future.set_result(reply)
 
-    def _replies(self, prompts: Sequence[list[int]], seeds: Sequence[int]) -> list[Reply]:
-        teacher, model = self._teacher, self._model
+    def _replies(self, batch: Sequence[_Waiting]) -> list[Reply]:
+        teacher, model, prompts = self._teacher, self._model, [one.prompt for one in batch]
+        sampling = Sampling(teacher.temperature, teacher.top_p, [one.question.seed for one in batch])
         torch.set_num_threads(self._runtime.threads)
         with self._runtime.autocast():
             completions = generate(
@@ -90,7 +101,7 @@ class LocalModel:
                 self._encoding,
                 max_new_tokens=teacher.max_new_tokens,
                 batch_size=len(prompts),
-                sampling=Sampling(teacher.temperature, teacher.top_p, seeds) if teacher.temperature else None,
+                sampling=sampling if teacher.temperature and not batch[0].question.greedy else None,
             )
         replies = []
         for prompt, written in zip(prompts, completions, strict=True):

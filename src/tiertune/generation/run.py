@@ -20,18 +20,20 @@ from tiertune.jobs.journal import Journal, journal_path
 
 log = logging.getLogger(__name__)
 
-SECONDS_BETWEEN_LINES = 15
+SECONDS_BETWEEN_LINES = 5
 
 
 def generate_rows(job: Generate, out: Path, scratch: Path) -> GenerationSummary:
     generation, key, path = job.generation, f"{job.config_key}.generate", journal_path(job.name)
     with ExitStack() as stack:
         cells = cells_of(job, scratch, stack)
-        if cells.count and (generation.rows or 0) > cells.count * generation.samples:
+        if cells.count and (generation.rows or 0) > (most := cells.count * generation.rows_per_cell):
             raise UserError(
-                f"{key}.rows is {generation.rows}, and the file has {cells.count} prompts of "
-                f"{generation.samples} `samples` each. Leave `rows` out to ask for them all."
+                f"{key}.rows is {generation.rows}, and the file's {cells.count} prompts give at most {most}. "
+                "Leave `rows` out to ask for them all, or raise `samples`."
             )
+        for warning in cells.warnings:  # Before the hours of asking, and in the data report after them.
+            log.warning("%s: %s", job.name, warning)
         reader = ReplyReader(job, cells.first.variables)
         examples = Examples(job, scratch, stack) if generation.examples else None
         journal = stack.enter_context(Journal.open(path))
@@ -63,7 +65,7 @@ class _Run:
     ) -> None:
         self._filler, self._journal, self._progress, self._filled = filler, journal, progress, filled
         generation = job.generation
-        self._wanted, self._most = generation.rows, generation.samples // (2 if generation.pairs else 1)
+        self._wanted, self._most = generation.rows, generation.rows_per_cell
         self._at_once = sum(teacher.concurrency for teacher in generation.teachers.values())
         self._open: set[asyncio.Task[None]] = set()
         self._ended = asyncio.Queue[asyncio.Task[None]]()

@@ -9,9 +9,11 @@ import logging
 import os
 import random
 import re
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import count
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 import aiohttp
 from dotenv import dotenv_values
@@ -32,6 +34,8 @@ FIRST_WAIT_SECONDS = 0.5
 _TRIES_AMONG_ANSWERS = 50
 _TRIES_TO_CONNECT = 3
 _LONGEST_BACK_OFF_SECONDS = 60
+_SHORTEST_KEY = 16
+"""A shorter one, such as vLLM's `EMPTY`, may be a word of a reply."""
 _FINISHES = {"length": CUT_OFF, "content_filter": "filtered by the server", "abort": "aborted by the server"}
 _FORMATS = ("json_schema", "json_object", None)
 _TOO_LONG = re.compile(r"(?i)context[ _](length|size|window)|prompt is too long|maximum model length")
@@ -52,20 +56,25 @@ class Server:
         path = parts.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
         self._url, self._shown = parts._replace(path=path).geturl(), without_secrets(teacher.url or "")
         self._key = "" if parts.username else _api_key(teacher.api_key_env)
+        secrets = (self._key, parts.password, *(value for _, value in parse_qsl(parts.query)))
+        self._secrets = list(filter(None, secrets))
         self._format, self._limit_name = 0, "max_tokens"
         self._answered, self._has_connected = 0, False
         self._told: set[str] = set()
 
     async def answer(self, question: Question) -> Reply:
-        failures_in_silence, answered = 0, self._answered
+        failures_in_silence, answered, is_well = 0, self._answered, False
         for tries in count(1):
             try:
                 return await self._negotiated(question)
             except _MayPass as failure:
                 failures_in_silence = failures_in_silence + 1 if answered == self._answered else 1
-                answered, others_pass = self._answered, failures_in_silence < tries
-                if failure.status == 500 and others_pass and tries >= self._tries:
-                    return Reply("", SERVER_ERROR)
+                answered = self._answered
+                if failure.status == 500 and tries >= self._tries:
+                    if is_well:
+                        return Reply("", SERVER_ERROR)
+                    if is_well := await self._takes_others(question):
+                        continue  # It may only just have recovered.
                 allowed = self._tries if self._has_connected else min(self._tries, _TRIES_TO_CONNECT)
                 is_hopeless = failures_in_silence >= allowed or tries >= _TRIES_AMONG_ANSWERS
                 if is_hopeless or failure.asked_seconds > LONGEST_WAIT_SECONDS:
@@ -104,6 +113,8 @@ class Server:
                 limit_name = "max_completion_tokens"
             elif status in (400, 422, 501) and question.schema is not None and _FORMATS[form]:
                 form += 1
+            elif status in (400, 422) and await self._takes_others(question):
+                return Reply("", SERVER_ERROR)
             else:
                 raise self._refusal(status, text)
         reply = _reply(text)
@@ -113,8 +124,16 @@ class Server:
         self._answered, self._limit_name = self._answered + 1, limit_name
         return reply
 
+    async def _takes_others(self, question: Question) -> bool:
+        """Whether it answers this request with other words in it. One prompt must not end a run of days."""
+        messages = [turn | {"content": "Say OK."} for turn in question.messages]
+        plain = replace(question, messages=messages)
+        with suppress(_MayPass):
+            return (await self._post(self._body(plain, None, self._limit_name)))[0] == 200
+        return False
+
     def _body(self, question: Question, form: str | None, limit_name: str) -> Json:
-        body = self._teacher.sampling() | {"messages": question.messages, "seed": question.seed}
+        body = question.for_model(self._teacher)
         body[limit_name] = body.pop("max_new_tokens")
         if form and question.schema is not None:
             schema = {form: {"name": "row", "schema": question.schema}} if form == "json_schema" else {}
@@ -140,13 +159,15 @@ class Server:
         if status in (408, 429) or (status >= 500 and status != 501):
             wait = asked_seconds(response.headers.get("Retry-After", ""))
             raise _MayPass(f"it answered {status}", status, wait)
+        for secret in self._secrets:
+            text = text.replace(secret, "[key]") if status != 200 or len(secret) >= _SHORTEST_KEY else text
         return status, text
 
     def _refusal(self, status: int, text: str) -> UserError:
         if status in (401, 403):
             name = self._teacher.api_key_env
             return self._error(f"it answered {status}. Set {name} to its key, in the environment or .env")
-        said = " ".join((text.replace(self._key, "[key]") if self._key else text).split())[:300]
+        said = " ".join(text.split())[:300]
         return self._error(
             f"it answered {status}{f' ({said})' if self._may_quote and said else ''}. Check `model`, and "
             "`url`, which usually ends in /v1"

@@ -40,12 +40,16 @@ def run_options(
     # No `--init`: Snakemake is the first process, so it gets SIGTERM and passes it on to the trainer.
     options = ["--rm", "--ipc=host", f"--stop-timeout={_SECONDS_TO_SAVE}", f"--workdir={Path.cwd()}"]
     options += [*_user_options(podman, security), *_gpu_options(flavour, podman, "rootless" in security, dev)]
-    if "MASTER_ADDR" in os.environ or any(_ON_LOOPBACK.search(os.environ.get(name, "")) for name in _PROXIES):
+    generations = config.data.generations if config else []
+    servers = [teacher for one in generations for teacher in one.teachers.values() if teacher.url]
+    has_proxy_here = any(_ON_LOOPBACK.search(os.environ.get(name, "")) for name in _PROXIES)
+    if "MASTER_ADDR" in os.environ or has_proxy_here or any(one.is_on_this_machine for one in servers):
         options.append("--network=host")
     given = host_variables() | {DIGEST: digest}
     options += [f"--env={name}={value}" for name, value in given.items()]
     # By name alone, so that no secret shows in the list of processes.
-    passed = (name for name in os.environ if name in _PASSED_ON or name.startswith("WANDB_"))
+    wanted = {*_PASSED_ON, *(server.api_key_env for server in servers)}
+    passed = (name for name in os.environ if name in wanted or name.startswith("WANDB_"))
     options += [f"--env={name}" for name in passed if name not in given]
     return options + mount_options(config, credentials())
 

@@ -22,6 +22,7 @@ from tiertune.config.secrets import split_secrets
 from tiertune.errors import UserError, exit_on_user_error
 from tiertune.files import read_json
 from tiertune.jobs.evaluation import Compare
+from tiertune.jobs.generation import Generate
 from tiertune.jobs.models import TierJob
 from tiertune.logs import start_logging
 from tiertune.startup import collect_garbage_rarely
@@ -166,6 +167,11 @@ class Invocation:
         stage.rule.set_params(command=lambda wildcards, output: self._command(stage, wildcards))
         if stage.job_class.online:
             self._workflow.localrules(stage.rule.name)
+            if stage.job_class is Generate:
+                self._placement.give_all_cards(
+                    stage.rule,
+                    lambda wildcards: bool(Generate(self.project, wildcards.source).local_models()),
+                )
         elif stage.on_device:
             self._placement.give_resources(stage.rule, stage.job_class.stage)
             # srun is on the host, so a job on several nodes enters the image by itself.

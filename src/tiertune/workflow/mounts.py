@@ -39,7 +39,7 @@ def mount_options(config: Config | None, also_read: Iterable[Path] = ()) -> list
     written = [Path.cwd(), *(path for path in (RESULTS, SCRATCH, DOWNLOADS) if path.exists()), *caches]
     settings = config.model_dump(mode="json") if config else {}
     read = [path for text in _strings(settings) for path in _named_by(text)]
-    read += [*_read_by_evaluation(config), *_image_folders(config)] if config else []
+    read += [*_read_by_evaluation(config), *_image_folders(config), *_checks(config)] if config else []
     read += also_read
 
     writable = {stop: False for path in read for stop in _stops(path)}
@@ -75,6 +75,11 @@ def _image_folders(config: Config) -> Iterator[Path]:
         start = before_wildcards(source.local_path or DOWNLOADS)
         for folder in source.image_folders:
             yield from _named_by(str((start if start.is_dir() else start.parent) / folder))
+
+
+def _checks(config: Config) -> Iterator[Path]:
+    for generation in config.data.generations:
+        yield from _named_by(str(check[0])) if (check := generation.check_function) else ()
 
 
 def _read_by_evaluation(config: Config) -> list[Path]:

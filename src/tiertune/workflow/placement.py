@@ -36,6 +36,11 @@ class Placement:
         if stage == "train":
             self._warn_before_time_limit(rule)
 
+    def give_all_cards(self, rule: Rule, runs_a_model: Callable[[Wildcards], bool]) -> None:
+        """For a rule that runs where Snakemake does, and has no tier."""
+        cards = self._workflow.global_resources[_LOCAL_MODELS].value
+        rule.resources[_LOCAL_MODELS] = lambda wildcards: cards if runs_a_model(wildcards) else 0
+
     def on_own_cards(self, stage: str, wildcards: Wildcards, python: str) -> list[str]:
         """A prefix for the job's command."""
         at_once = self._workflow.global_resources[_LOCAL_MODELS].value
