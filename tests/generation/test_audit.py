@@ -57,6 +57,8 @@ def taught(tmp_path_factory, tiny_llama, server):
     project = ProjectFolder.create(tmp_path_factory.mktemp("taught") / "project", tiny_llama, method="lora")
     project.set_tier(num_epochs=1, sources=["synthetic"])
     from_examples(project, server)
+    with project.config() as config:
+        config["evaluation"] = {"subgroups": ["sex"]}
     project.build(Publish)
     return project, [body for body in server.requests if MARKED in asked(body)]
 

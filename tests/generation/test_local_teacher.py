@@ -1,6 +1,7 @@
 """A teacher that runs in the job's own process."""
 
 import shutil
+from contextlib import chdir
 from unittest import mock
 
 import pytest
@@ -13,6 +14,8 @@ from support.audited import FINAL, answer, command
 from support.corpora import refusal
 from support.project import ProjectFolder
 from support.teacher import add_generated_source, generated, set_generation
+from tiertune.audit.lineage import Lineage
+from tiertune.audit.reproduction import reproduce
 from tiertune.errors import UserError
 from tiertune.generation import local
 from tiertune.jobs.training import Publish
@@ -102,6 +105,12 @@ def test_what_a_teacher_wrote_goes_with_a_row_that_it_learnt(trained, tmp_path, 
         assert sum(row["matched"] == "generated" for row in report["records"]) == 12
         assert {one["path"]: one["tie"] for one in report["descendants"]}["results/pupil/final"] == "learnt"
         assert answer(project, "verify", "results/pupil/final")["faults"] == []
+        with chdir(project.path):
+            pupil = Lineage.find(project / "results/pupil/final")
+            again = reproduce(
+                pupil, tmp_path / "again", lambda _, at, __: ProjectFolder(at).build(Publish, "pupil")
+            )
+        assert again["ok"], again
 
     assert command(project, "forget", "quillwort", "--yes")[0] == 0
     assert (project / JOURNAL).read_bytes() == b"" and not (project / "results/pupil/final").exists()

@@ -16,6 +16,7 @@ from support.teacher import (
     teaching,
 )
 from tiertune.jobs.data import Curate
+from tiertune.workflow.engine import run_options
 
 KEY = "sk-4f9a1c7e2b6d8e0a35"
 FIELDS = ["history", "reasoning", "conclusion"]
@@ -177,3 +178,14 @@ def test_a_request_that_stalls_is_sent_again(project, teacher):
     assert (
         "no reply came in `timeout_seconds`" in (project / "results/logs/generate.synthetic.log").read_text()
     )
+
+
+def test_a_container_gets_the_key_the_check_and_the_hosts_loopback(project, teacher, tmp_path, monkeypatch):
+    monkeypatch.chdir(project.path)
+    monkeypatch.setenv("LAB_KEY", KEY)
+    (tmp_path / "checks.py").touch()
+    server = {"url": teacher.url, "model": "m", "api_key_env": "LAB_KEY"}
+    add_generated_source(project, server, check="../checks.py:is_sound")
+    options = run_options(project.job(Curate).project.config, podman=True, flavour="cpu", digest="sha256:0")
+    assert {"--env=LAB_KEY", "--network=host"} <= set(options) and KEY not in str(options)
+    assert f"destination={tmp_path / 'checks.py'},readonly" in str(options)

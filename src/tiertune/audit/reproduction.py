@@ -53,7 +53,10 @@ def reproduce(original: Lineage, scratch: Path, workflow: Workflow) -> Json:
     settings = {name: replay.settings | {"replay_points": 0} for name, replay in replays.items()}
     tiers = {name: original.config["tiers"][name] | settings[name] for name in replays}
     # The evaluation has no part in a model, and its benchmarks would be fetched before the training.
-    config = original.config | {"evaluation": {}, "tiers": _label_list_reader(original) | tiers}
+    # Only its subgroups stay, since rows carry their values.
+    read = (one.request.settings.get("subgroups", []) for one in original.by_name(Ingest.stage).values())
+    evaluation = {"subgroups": max(read, key=len)}
+    config = original.config | {"evaluation": evaluation, "tiers": _label_list_reader(original) | tiers}
     project = _lay_out(original, config, results, plain(scratch))
     replay, steps = replays[tier], original.trial_steps
     target = RESULTS / tier / ("trial" if steps else "final")

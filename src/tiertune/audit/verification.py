@@ -13,8 +13,8 @@ from tiertune.audit.lineage import image_inputs, is_stray, outside_inputs, split
 from tiertune.audit.results_folder import ResultsFolder, plain, shown
 from tiertune.audit.sealed import BUNDLE_STAGE, check_sealed, contents, signed_digests
 from tiertune.audit.staleness import stale_results
-from tiertune.chain.placeholder import is_placeholder
 from tiertune.audit.stored_replies import journals
+from tiertune.chain.placeholder import is_placeholder
 from tiertune.chain.project import RESULTS, STORE
 from tiertune.chain.seals import BUNDLE, PROVENANCE, is_sealed, sealed_folders
 from tiertune.chain.signing import read_public_key

@@ -12,6 +12,7 @@ from peft import PeftModel
 
 from tiertune.config.generation import Teacher
 from tiertune.config.start_folders import recorded_settings
+from tiertune.errors import UserError
 from tiertune.files import read_json
 from tiertune.generation.exchange import CUT_OFF, FINISHED, TOO_LONG, Question, Reply
 from tiertune.jobs.models import FetchModel
@@ -38,6 +39,8 @@ class LocalModel:
     def __init__(self, teacher: Teacher, job: FetchModel) -> None:
         self._teacher, self._base, self._adapter = teacher, job.model_folder, job.adapter_folder
         published = recorded_settings(self._adapter or self._base)
+        if published.get("task") == "classification":
+            raise UserError(f"{teacher.model} is a classifier, and a teacher must write text.")
         has_encoder = read_json(self._base / "config.json").get("is_encoder_decoder")
         self._tier = job.tier.model_copy(
             update={"task": "seq2seq" if has_encoder else "chat", "thinking": published.get("thinking")}
