@@ -73,6 +73,7 @@ class Filler:
         self._prompt, self._system = Template(generation.prompt), Template(generation.system or "")
         self._rubric = Template(generation.judge.rubric if generation.judge else "")
         self._schema = generation.reply_schema or ({} if generation.wants_json else None)
+        self._turn = asyncio.Lock()
         self._attempts = generation.attempts if generation.teacher.temperature or examples else 1
 
     async def fill(self, cell: Cell) -> Filled:
@@ -113,6 +114,10 @@ class Filler:
 
     async def _sample(self, cell: Cell, question: Question, made_from: list[str]) -> _Sample:
         written = await self.askers["teacher"].ask(question, made_from, cell.group)
+        if written.is_new and self._generation.teacher.url:
+            # Replies that came together take turns, so that new requests leave between their checks.
+            async with self._turn:
+                await asyncio.sleep(0)
         sample = _Sample([written])
         try:
             draft = self._reader.read(written.reply, question.messages[-1]["content"], cell.variables)
