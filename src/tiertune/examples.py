@@ -34,6 +34,10 @@ class Image:
     start: int
     end: int
 
+    @property
+    def tokens(self) -> int:
+        return self.end - self.start
+
 
 @dataclass(frozen=True, slots=True)
 class Example:
@@ -182,6 +186,12 @@ class Examples:
 
     def image_files(self) -> set[Path]:
         return {image.file for images in self.images.values() for image in images}
+
+    def image_tokens(self) -> NDArray[np.int64]:
+        """How many of each example's tokens stand for images."""
+        counts = np.zeros(len(self), np.int64)
+        counts[list(self.images)] = [sum(image.tokens for image in own) for own in self.images.values()]
+        return counts
 
     def token_counts(self, *, with_targets: bool) -> Counter[int]:
         """How often each token occurs. `with_targets` is for seq2seq, whose labels are tokens too."""

@@ -19,8 +19,9 @@ _NORMALIZED = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
 
 
 def tiny_vision_model(kind):
-    """The folder of `idefics3` or `qwen`. Tests must not write to it."""
-    return models.built_once(f"{kind}_vision", {"idefics3": _idefics3, "qwen": _qwen}[kind], Path(__file__))
+    """The folder of `idefics3`, `qwen` or `deep_qwen`. Tests must not write to it."""
+    builders = {"idefics3": _idefics3, "qwen": _qwen, "deep_qwen": _deep_qwen}
+    return models.built_once(f"{kind}_vision", builders[kind], Path(__file__))
 
 
 def write_image(path, seed, size=(24, 16)):
@@ -119,3 +120,20 @@ def _qwen(folder):
     write_json(
         folder / "video_preprocessor_config.json", shared | {"video_processor_type": "Qwen3VLVideoProcessor"}
     )
+
+
+def _deep_qwen(folder):
+    """Qwen3-VL, which also adds features of the tower's inner layers to the text model's."""
+    from transformers import AutoTokenizer, Qwen3VLConfig, Qwen3VLForConditionalGeneration
+
+    _qwen(folder)
+    like = read_json(folder / "config.json")
+    vision = {name: value for name, value in like["vision_config"].items() if name != "model_type"}
+    rope = {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [4, 2, 2]}
+    text = models._decoder(AutoTokenizer.from_pretrained(folder)) | {"head_dim": 16, "rope_parameters": rope}
+    config = Qwen3VLConfig(
+        text_config=text | {"num_hidden_layers": 2},
+        vision_config=vision | {"deepstack_visual_indexes": [0]},
+        **{name: value for name, value in like.items() if name.endswith("_token_id")},
+    )
+    Qwen3VLForConditionalGeneration(config).save_pretrained(folder)

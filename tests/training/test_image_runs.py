@@ -2,12 +2,16 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import sys
 
 import pytest
+import torch
+from peft import PeftModel, get_peft_model_state_dict
 from safetensors.torch import load_file
+from transformers import AutoModelForImageTextToText
 
 from support.audited import FINAL, command
 from support.project import ProjectFolder, staging_rows
@@ -88,7 +92,51 @@ def test_a_frozen_tower_sees_each_image_once_in_all_epochs(tmp_path, monkeypatch
     status, shown = command(project, "show-tokens", "--json")
     segments = [part for line in shown.splitlines() for part in json.loads(line)["segments"]]
     assert (status, {part["trained"] for part in segments if "<image>" in part["text"]}) == (0, {False})
-    assert f"Images: {count}. The vision tower is frozen" in command(project, "doctor")[1]
+    assert "<global-img><image>*4<fake_token_around_image>" in command(project, "show-tokens")[1]
+    assert re.search(f"Images: {count}, .* tower is frozen", command(project, "doctor")[1])
+
+
+def test_the_card_says_how_to_load_an_adapter_that_reaches_into_the_tower(tmp_path):
+    project = with_images(tmp_path, "qwen", train_vision=True, max_steps=2, method="lora")
+    final = project.build(Publish)
+    assert "`transformers.AutoModelForImageTextToText`" in (final / "README.md").read_text()
+    base = AutoModelForImageTextToText.from_pretrained(tiny_vision_model("qwen"))
+    loaded = get_peft_model_state_dict(PeftModel.from_pretrained(base, final), save_embedding_layers=False)
+    saved = load_file(final / "adapter_model.safetensors")
+    assert loaded.keys() == saved.keys()
+    assert all(loaded[name].equal(saved[name]) and saved[name].any() for name in saved)
+    assert in_tower(saved)
+
+
+@pytest.mark.full
+def test_steps_of_text_alone_move_a_trained_tower_alike_however_they_are_batched(tmp_path):
+    settings = {"train_vision": True, "batch_size": 1, "gradient_accumulation": 1, "max_steps": 8}
+    towers = []
+    for batching in ("auto", "padded"):
+        project = with_images(tmp_path / batching, "idefics3", batching=batching, **settings)
+        saved = load_file(project.build(Train) / "model/adapter_model.safetensors")
+        towers.append(torch.cat([saved[name].flatten() for name in sorted(in_tower(saved)) if "_B" in name]))
+    assert (towers[0] - towers[1]).norm() < 1e-2 * towers[0].norm()
+
+
+def test_forget_leaves_no_copy_of_an_image_under_results(tmp_path):
+    project = with_images(tmp_path, "idefics3", max_steps=2)
+    rows = project.jsonl("cases.jsonl")
+    write_image(tmp_path / "hers.png", 99)
+    project.write_rows(
+        [*rows, {"prompt": "The scan of Quenby Marrow", "completion": "II", "image": "hers.png"}]
+    )
+    project.build(Publish)
+    [row] = (
+        row
+        for split in ("train", "eval")
+        for row in project.jsonl(f"results/data/{split}.jsonl")
+        if "Quenby" in json.dumps(row)
+    )
+    [name] = row["images"]
+    assert list(tmp_path.glob(f"results/store/encode/**/{name}"))
+    assert command(project, "forget", "Quenby Marrow", "--yes")[0] == 0
+    assert not list(tmp_path.glob(f"results/**/{name}"))
 
 
 @pytest.mark.parametrize("asked", [False, True])

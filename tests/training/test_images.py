@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import dataclass, replace
+from unittest import mock
 
 import numpy as np
 import PIL.Image
@@ -22,12 +23,13 @@ from tiertune.modeling.kernels import linear_attention_layers
 from tiertune.modeling.loading import load_base
 from tiertune.modeling.losses import Loss
 from tiertune.modeling.prompts import Prompts, Unencodable
-from tiertune.modeling.vision import confirm_vision, keep_features
+from tiertune.modeling.vision import confirm_images, keep_features, model_inputs
 from tiertune.objectives import objective_for
 from tiertune.records import Record
 from tiertune.tokens.base_model import describe_encoding, load_prompts
 from tiertune.tokens.encoder import Encoder
 from tiertune.training import adapters
+from tiertune.training.memory import Footprint
 from tiertune.training.opening_check import check_shortcuts
 
 KINDS = pytest.mark.parametrize("kind", ["idefics3", "qwen"])
@@ -258,6 +260,8 @@ def test_what_cannot_show_an_image_says_so(pictures, tiny_llama, tiny_mt5, tiny_
     ):
         with pytest.raises(Unencodable, match="reads only text"):
             setting.examples(ROWS[0])
+    with pytest.raises(Unencodable, match=r"too long.*max_image_pixels"):
+        Setting.of("idefics3", pictures, max_seq_length=20).examples(ROWS[0])
     with pytest.raises(UserError, match="no image processor"):
         Setting.of(tiny_qwen_multimodal, pictures).examples(ROWS[0])
     with pytest.raises(UserError, match="does not write <image>"):
@@ -279,17 +283,43 @@ def test_a_processor_of_another_model_is_refused(pictures, tmp_path):
         setting.loss()(setting.examples(ROWS[0]))
 
 
-def test_a_model_that_does_more_with_an_image_is_refused(pictures):
-    setting = Setting.of("idefics3", pictures)
-    loss, [example] = setting.loss(), setting.examples(ROWS[0])
-    arguments = (loss.model, setting.prompts.images.processor, example.images[0], loss.runtime, "tiny")
-    confirm_vision(*arguments)
+def test_a_model_that_does_more_with_an_image_is_refused(pictures, tmp_path):
+    def confirmed(setting, name):
+        write_examples(tmp_path / name, setting.examples(ROWS[0]))
+        loss = setting.loss()
+        return confirm_images(
+            loss.model, loss.runtime, setting.folder, setting.tier, [Examples(tmp_path / name)]
+        )
 
-    inner = unwrapped(loss.model).base_model
-    merge = inner.inputs_merger
-    inner.inputs_merger = lambda **given: merge(**given) + given["image_hidden_states"].mean((0, 1))
+    assert confirmed(Setting.of("qwen", pictures), "plain")
     with pytest.raises(UserError, match="does more with an image"):
-        confirm_vision(*arguments)
+        confirmed(Setting.of("deep_qwen", pictures), "deep")
+
+
+def test_a_trained_tower_counts_in_the_memory_estimate(pictures):
+    setting = Setting.of("idefics3", pictures, train_vision=True)
+    loss, [example] = setting.loss(), setting.examples(replace(ROWS[2], messages=ROWS[2].messages[1:]))
+    weights, held = {each.untyped_storage().data_ptr() for each in loss.model.parameters()}, {}
+
+    def keep(tensor):
+        if (storage := tensor.untyped_storage()).data_ptr() not in weights:
+            held[storage.data_ptr()] = storage
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        model_inputs(loss.model, example.input_ids, example.images)
+    shapes, tokens = skeleton(setting.folder, setting.tier), sum(image.tokens for image in example.images)
+    text, images = (Footprint.of(shapes, setting.tier, loss.runtime, share).per_token for share in (0, 1))
+    assert 0.7 < tokens * (images - text) / sum(map(len, held.values())) < 3
+
+
+def test_the_features_leave_room_for_the_checkpoints_and_no_file(tmp_path, caplog):
+    for reserved, computations in ((0, 1), (shutil.disk_usage(tmp_path).total, 2)):
+        compute = mock.Mock(return_value={"rows": torch.ones(4)})
+        with FeatureStore.on_disk(tmp_path, reserved=reserved) as store:
+            assert all(store.get("scan", compute)["rows"].equal(torch.ones(4)) for _ in range(2))
+            assert not list(tmp_path.iterdir())
+        assert (compute.call_count, "at each use" in caplog.text) == (computations, bool(reserved))
 
 
 @pytest.mark.parametrize(("limit", "computations"), [(2**20, 3), (0, 8)])

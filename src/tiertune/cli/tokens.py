@@ -48,7 +48,7 @@ def show_tokens(
     if limit is None and not as_json:
         limit = _FOR_A_READER
     for example in islice(viewer.examples, limit):
-        segments = viewer.segments(example)
+        segments = viewer.segments(example) if as_json else viewer.readable(example)
         if as_json:
             print(json.dumps({"id": example.id, "segments": list(map(asdict, segments))}))
             continue

@@ -106,6 +106,18 @@ def vision_projections(model: Model) -> dict[str, nn.Module]:
     }
 
 
+def vision_layers(model: Model) -> dict[str, nn.Module]:
+    """The repeated blocks of the tower, by name."""
+    return {name: layer for part in vision_tower(model).items() for name, layer in _repeated(*part)}
+
+
+def patches_per_token(model: Model) -> int:
+    """How many of the tower's positions are merged into one of the text model's."""
+    config = model.config
+    side = getattr(config, "scale_factor", None) or getattr(config.vision_config, "spatial_merge_size", 1)
+    return int(side) ** 2
+
+
 def text_layers(model: Model) -> dict[str, nn.Module]:
     """The repeated blocks of the text model, an encoder's too, by name."""
     return dict(_repeated(*text_model(model)))

@@ -26,15 +26,19 @@ class FeatureStore:
 
     def __init__(self, file: IO[bytes] | None = None, limit: int = _IN_MEMORY_BYTES) -> None:
         self._file, self._limit = file or io.BytesIO(), limit
+        self._level = logging.WARNING if file else logging.INFO
         self._places: dict[Hashable, tuple[int, int]] = {}
         self._computing: dict[Hashable, threading.Lock] = {}
         self._using_file, self._size, self._is_full = threading.Lock(), 0, False
 
     @classmethod
     @contextmanager
-    def on_disk(cls, folder: Path, sharers: int) -> Iterator[Self]:
-        """In a file without a name, of which not even a kill leaves anything for `forget` to find."""
-        limit = int(_SHARE_OF_FREE_DISK * shutil.disk_usage(folder).free / sharers)
+    def on_disk(cls, folder: Path, sharers: int = 1, reserved: int = 0) -> Iterator[Self]:
+        """In a file without a name, of which not even a kill leaves anything for `forget` to find.
+
+        `reserved` bytes of the disk are needed for something else.
+        """
+        limit = int(_SHARE_OF_FREE_DISK * max(0, shutil.disk_usage(folder).free - reserved) / sharers)
         with tempfile.TemporaryFile(dir=folder) as file:
             yield cls(file, limit)
 
@@ -58,7 +62,9 @@ class FeatureStore:
                 self._places[key], self._size = (self._size, len(content)), self._size + len(content)
             elif not self._is_full:
                 self._is_full = True
-                log.info(
-                    "The features of %d images fill the %.1f GB kept for them. The rest are not kept.",
+                log.log(
+                    self._level,
+                    "The features of %d images fill the %.1f GB that there is room for. Those of the others "
+                    "are computed at each use, which is slower and gives the same result.",
                     *(len(self._places), self._limit / 1e9),
                 )

@@ -1,10 +1,12 @@
 """Images in a model's input: the tower's features take the place of their tokens' embeddings.
 
-The text model then runs as it does on text, so every layout and shortcut applies. `confirm_vision` holds
+The text model then runs as it does on text, so every layout and shortcut applies. `confirm_images` holds
 that to the model's own forward.
 """
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,15 @@ import torch
 from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import Tensor
 
+from tiertune.config import Tier
 from tiertune.errors import UserError
-from tiertune.examples import Image
+from tiertune.examples import Examples, Image
 from tiertune.modeling.architecture import Model, unwrapped, vision_tower
 from tiertune.modeling.device import Runtime
 from tiertune.modeling.features import Features, FeatureStore
-from tiertune.modeling.prompts.images import image_processor
+from tiertune.modeling.prompts.images import image_processor, load_processor
+
+log = logging.getLogger(__name__)
 
 _GRID = "image_grid_thw"
 
@@ -84,26 +89,41 @@ def keep_features(model: Model, store: FeatureStore | None) -> None:
 
 
 @torch.no_grad()
-def confirm_vision(model: Model, processor: Any, image: Image, runtime: Runtime, name: str) -> None:
-    """Some models also add features to later layers, or let an image's tokens see each other."""
+def confirm_images(
+    model: Model, runtime: Runtime, model_folder: Path, tier: Tier, splits: Iterable[Examples]
+) -> bool:
+    """Whether any example has an image. Raises if the model's own forward does more with the first.
+
+    Some models also add features to later layers, or let an image's tokens see each other.
+    """
+    image = next(filter(None, (split.first_image() for split in splits)), None)
+    if image is None:
+        return False
+    processor = load_processor(model_folder, tier, image.processing)
     model, was_training = unwrapped(model), model.training
     own = processor(text=[f"{processor.image_token}a b c"], images=[[_opened(image)]], return_tensors="pt")
     tokens, shared = own["input_ids"][0].tolist(), {"logits_to_keep": 2, "use_cache": False}
     model.eval()
+    keep_features(model, None)
     try:
         with runtime.autocast():
             plain = model(**own.to(runtime.device), **shared).logits.float()
             ours = model(**model_inputs(model, tokens, [image]), **shared).logits.float()
         agrees = bool((ours - plain).norm() <= (1e-2 if runtime.precision == "bf16" else 1e-5) * plain.norm())
-    except (AttributeError, LookupError, TypeError):
+    except torch.OutOfMemoryError:
+        raise
+    except (AttributeError, LookupError, RuntimeError, TypeError, ValueError):
+        log.debug("The comparison failed:", exc_info=True)
         agrees = False
     finally:
         model.train(was_training)
+        keep_features(model, FeatureStore())
     if not agrees:
         raise UserError(
-            f"{name} does more with an image than put its features among the tokens, so tiertune would "
+            f"{tier.model} does more with an image than put its features among the tokens, so tiertune would "
             "compute it wrongly. Choose another model, or leave the rows with images out with `sources`."
         )
+    return True
 
 
 def _features(model: Model, image: Image) -> Features:

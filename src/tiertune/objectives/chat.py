@@ -35,6 +35,10 @@ class Chat(Objective):
             shown = len(text)
         return segments
 
+    def excess(self, example: Example) -> str | None:
+        excess = super().excess(example)
+        return f"{excess} (`max_image_pixels` shortens images)" if excess and example.images else excess
+
     def excerpt(self, example: Example, length: int) -> Example:
         """Its start, which others may share, its first image, and the tokens up to its last trained one."""
         end = int(np.flatnonzero(example.labels != IGNORED)[-1]) + 1

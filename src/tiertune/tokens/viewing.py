@@ -1,6 +1,8 @@
 """Stored examples back to text, to see what is trained on. It needs neither torch nor transformers."""
 
+import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from tokenizers import Tokenizer
@@ -24,6 +26,20 @@ class Viewer:
     def segments(self, example: Example) -> list[Segment]:
         """Runs of trained and untrained text, with the special tokens spelled out."""
         return self._objective.segments(example, self._decode)
+
+    def readable(self, example: Example) -> list[Segment]:
+        """With a count in place of each run of one special token, which is most of an image's."""
+        if not example.images:
+            return self.segments(example)
+        ids = example.input_ids.tolist()
+        own = {token for image in example.images for token in ids[image.start : image.end]}
+        names = (self._decode([token]) for token in own & self._tokenizer.get_added_tokens_decoder().keys())
+        runs = re.compile(rf"({'|'.join(map(re.escape, names))})\1+")
+
+        def counted(run: re.Match[str]) -> str:
+            return f"{run[1]}*{len(run[0]) // len(run[1])}"
+
+        return [replace(part, text=runs.sub(counted, part.text)) for part in self.segments(example)]
 
     def _decode(self, ids: list[int]) -> str:
         text: str = self._tokenizer.decode(ids, skip_special_tokens=False)

@@ -16,7 +16,7 @@ from tiertune.modeling.architecture import Model, projections, skeleton
 from tiertune.modeling.device import Runtime, choose_runtime
 from tiertune.objectives import objective_for
 from tiertune.training.download import HubModel
-from tiertune.training.images import check_images
+from tiertune.training.images import check_images, tower_flops
 from tiertune.training.preflight import check_download, check_tier
 from tiertune.training.sampler import Sampler
 
@@ -47,7 +47,10 @@ def diagnose(
     )
     examples = Examples(job.encode.folder / "train")
     group_size = objective_for(tier).group_size
-    yield from check_tier(tier, shapes, runtime, int(examples.lengths.max()) * group_size, Path())
+    longest, in_images = (
+        int(each.max()) * group_size for each in (examples.lengths, examples.image_tokens())
+    )
+    yield from check_tier(tier, shapes, runtime, longest, Path(), in_images)
     held_out = Examples(job.encode.folder / "eval") if tier.evaluates_while_training else None
     yield from check_images(tier, runtime.backend, examples, held_out)
 
@@ -59,11 +62,9 @@ def diagnose(
     rate, basis = tokens_per_second, "as stated"
     if rate is None:
         flops = matrix_rate(runtime) * tier.ranks
-        rate = (
-            _ASSUMED_SHARE_OF_MATRIX_RATE
-            * flops
-            / _flops_per_token(shapes, trained / tokens, tier.has_adapter)
-        )
+        in_text = _flops_per_token(shapes, trained / tokens, tier.has_adapter)
+        in_tower = tower_flops(shapes, tier, examples, sampler) / tokens
+        rate = _ASSUMED_SHARE_OF_MATRIX_RATE * flops / (in_text + in_tower)
         basis = f"if training reaches half of the {flops / 1e9:,.0f} GFLOP/s just measured"
     seconds = tokens / rate
     yield Finding(True, f"Time: {duration(seconds)} at {rate:,.{0 if rate >= 10 else 3}f} tokens/s, {basis}.")

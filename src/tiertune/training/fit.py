@@ -23,7 +23,7 @@ from tiertune.training.memory import Footprint, MemoryPlan
 from tiertune.training.methods import method_for
 from tiertune.training.opening_check import check_shortcuts
 from tiertune.training.outputs import write_outputs
-from tiertune.training.preflight import check_tier, refuse
+from tiertune.training.preflight import check_tier, refuse, saved_bytes
 from tiertune.training.ranks import Ranks
 from tiertune.training.run import Run
 from tiertune.training.sampler import Sampler
@@ -80,19 +80,24 @@ def prepare(
             "`data.eval_fraction`, or remove `eval_each_epoch`, `keep_best` and `early_stopping_patience`."
         )
     refuse(check_images(tier, runtime.backend, examples, held_out))
+    splits, image_tokens = [examples, held_out] if held_out else [examples], examples.image_tokens()
     checkpoints = Checkpoints(spec.scratch / "checkpoints", tier.keep_checkpoints, ranks)
     last = checkpoints.newest()
     if last is None and spec.continues:
         last = Checkpoint(spec.continues / LAST_CHECKPOINT, ranks)
     # The disk that a resumed run needs is already taken, by its own checkpoints.
-    refuse(check_tier(tier, shapes, runtime, longest, spec.scratch if saves and not last else None))
+    results = spec.scratch if saves and not last else None
+    refuse(
+        check_tier(tier, shapes, runtime, longest, results, int(image_tokens.max()) * objective.group_size)
+    )
 
     torch.set_num_threads(runtime.threads)
     if runtime.on_gpu:
         torch.use_deterministic_algorithms(True, warn_only=True)
         # That mode would also fill every new tensor, which no kernel here reads before writing.
         torch.utils.deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
-    memory = MemoryPlan.choose(Footprint.of(shapes, tier, runtime), tier, runtime, longest)
+    footprint = Footprint.of(shapes, tier, runtime, float((image_tokens / examples.lengths).max()))
+    memory = MemoryPlan.choose(footprint, tier, runtime, longest)
     if ranks.sequence_group:
         # Ranks that share examples must make the same passes, even on cards of different sizes.
         memory = ranks.gather(memory)[0]
@@ -103,8 +108,8 @@ def prepare(
         ranks.shard(model, runtime)
     method = method_for(model, tier, spec.seed)
     strategy = Strategy(Loss(model, encoding, runtime, objective), tier, memory, ranks)
-    splits = [examples, held_out] if held_out else [examples]
-    with method.as_in_a_step(), checking_images(spec, strategy.loss, splits, while_training):
+    with_images = checking_images(spec, strategy.loss, splits, while_training, saved_bytes(tier, footprint))
+    with method.as_in_a_step(), with_images:
         first_step = first_with_image(examples, objective.group_size)
         first_step += [examples[position] for position in sampler.positions(1)]
         stepper, check = check_shortcuts(strategy, objective, first_step)

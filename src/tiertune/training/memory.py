@@ -1,10 +1,21 @@
 """An estimate of a tier's memory from its shapes, and the way of computing a step that fits in it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
+from torch import nn
+
 from tiertune.config import Tier
-from tiertune.modeling.architecture import Model, expert_weights, projections, text_layers
+from tiertune.modeling.architecture import (
+    Model,
+    expert_weights,
+    patches_per_token,
+    projections,
+    text_layers,
+    vision_layers,
+    vision_tower,
+)
 from tiertune.modeling.device import Runtime
 from tiertune.modeling.nf4 import expansion_fits
 from tiertune.training.optim import OPTIMIZERS
@@ -26,7 +37,8 @@ class Footprint:
     per_token_checkpointed: int
 
     @classmethod
-    def of(cls, skeleton: Model, tier: Tier, runtime: Runtime) -> Self:
+    def of(cls, skeleton: Model, tier: Tier, runtime: Runtime, image_share: float = 0) -> Self:
+        """`image_share` of the tokens stand for images."""
         shapes = [tuple(module.weight.shape) for module in projections(skeleton).values()]  # type: ignore[arg-type]
         layers = max(1, len(text_layers(skeleton)))
         total, projected = skeleton.num_parameters(), sum(rows * columns for rows, columns in shapes)
@@ -36,7 +48,8 @@ class Footprint:
         weights, trained = 4.0 * total, total
         if tier.has_adapter:
             in_experts = sum(len(stack) * sum(stack.shape[1:]) for stack in expert_weights(skeleton).values())
-            trained = tier.lora_r * (widths + in_experts)
+            in_tower = _widths(vision_tower(skeleton).values()) if tier.train_vision else 0
+            trained = tier.lora_r * (widths + in_experts + in_tower)
             weights = size * total + 4 * trained
         embeddings = skeleton.get_input_embeddings().weight
         if tier.method == "longlora":
@@ -53,6 +66,13 @@ class Footprint:
         # A layer keeps about as much as its projections read and write, and checkpointing only its input.
         per_token = int(1.25 * size * widths)
         checkpointed = size * embeddings.shape[1] * layers + 2 * per_token // layers
+        if image_share:
+            blocks = vision_layers(skeleton).values()
+            tower = int(1.25 * size * _widths(blocks) * patches_per_token(skeleton) * image_share)
+            # A frozen tower holds one layer's worth at a time, and checkpointing two and the inputs.
+            layer = tower // max(1, len(blocks))
+            per_token += tower if tier.train_vision else layer
+            checkpointed += 3 * layer if tier.train_vision else layer
         logits = 0 if tier.fast_path and shards == 1 else 12 * embeddings.shape[0]
         activations = ((each + logits) // tier.sequence_parallel for each in (per_token, checkpointed))
         return cls(total, trained, int(held / shards) + _LIBRARY_BYTES, *activations)
@@ -60,6 +80,11 @@ class Footprint:
     def least(self, tokens: int) -> int:
         """What one pass over so many tokens needs at the very least."""
         return self.resident + tokens * min(self.per_token, self.per_token_checkpointed)
+
+
+def _widths(parts: Iterable[nn.Module]) -> int:
+    linear = (each for part in parts for each in part.modules() if isinstance(each, nn.Linear))
+    return sum(each.in_features + each.out_features for each in linear)
 
 
 @dataclass(frozen=True)

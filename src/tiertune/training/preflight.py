@@ -34,21 +34,26 @@ def refuse(findings: Iterable[Finding]) -> None:
 
 
 def check_tier(
-    tier: Tier, shapes: Model, runtime: Runtime, longest: int, results: Path | None
+    tier: Tier, shapes: Model, runtime: Runtime, longest: int, results: Path | None, image_tokens: int = 0
 ) -> Iterator[Finding]:
-    footprint = Footprint.of(shapes, tier, runtime)
+    """`image_tokens` is the most that stand for images in one example."""
+    footprint = Footprint.of(shapes, tier, runtime, image_tokens / longest)
     yield _device(tier, runtime)
     yield from _libraries(tier, runtime)
     yield from check_sharing(tier, shapes)
     yield _memory(tier, shapes, runtime, footprint, longest)
     if results is None:
         return
-    # Weights and two moments in each checkpoint, one more being written, then the model twice.
+    purpose = f"checkpoints, `replay_points: {tier.replay_points}` and the trained model"
+    yield disk(results, saved_bytes(tier, footprint), purpose)
+
+
+def saved_bytes(tier: Tier, footprint: Footprint) -> int:
+    """Weights and two moments in each checkpoint, one more being written, then the model twice."""
     saved = footprint.parameters if tier.method == "lisa" else footprint.trained_parameters
     # Under `keep_best`, the best epoch so far has a replay point beside that of the current one.
     points = tier.replay_points + tier.keep_best if tier.replay_points else 0
-    purpose = f"checkpoints, `replay_points: {tier.replay_points}` and the trained model"
-    yield disk(results, saved * (12 * (tier.keep_checkpoints + points + 1) + 8), purpose)
+    return saved * (12 * (tier.keep_checkpoints + points + 1) + 8)
 
 
 def disk(folder: Path, needed: int, purpose: str) -> Finding:

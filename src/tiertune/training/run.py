@@ -87,6 +87,12 @@ class Run:
         self.method.before_step(step, optimizer)
         examples = self._examples_of(step)
         metrics = self.stepper.gradients(examples)
+        if self.spec.tier.train_vision:
+            # A step of text alone gives the tower zeros on workers and ranks, and here perhaps nothing.
+            # The optimizer treats the two differently.
+            for each in self.parameters.values():
+                if each.requires_grad and each.grad is None:
+                    each.grad = torch.zeros_like(each)
         self.method.add_penalty()
         gradients = [each.grad for each in self.parameters.values() if each.grad is not None]
         total_norm = torch.nn.utils.get_total_norm(gradients)
