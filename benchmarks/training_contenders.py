@@ -73,13 +73,13 @@ class Bench:
         self._run("random-model", _script("training_random_model.py", shape, self.model, model))
         return replace(self, model=model, cut_at=int(LORA["max_seq_length"]))
 
-    def write_project(self, rows: list[Json], epochs: int) -> None:
+    def write_project(self, rows: list[Json], epochs: int, **settings: object) -> None:
         write_jsonl(self.folder / "conversations.jsonl", rows)
         tier = {"model": str(self.model), "method": self.method, "objective": self.objective, **LORA}
         tier |= {"overlong": "cut", "max_seq_length": self.cut_at} if self.cut_at else {}
         tier |= {"batch_size": self.per_step // 2, "gradient_accumulation": 2, "num_epochs": epochs}
         data = {"eval_fraction": 0, "sources": {"pubmedqa": {"path": "conversations.jsonl"}}}
-        config = yaml.safe_dump({"data": data, "tiers": {"tier1": tier}})
+        config = yaml.safe_dump({"data": data, "tiers": {"tier1": tier | settings}})
         (self.folder / "config.yaml").write_text(config, encoding="utf-8")
 
     def encode(self) -> None:
@@ -110,7 +110,9 @@ class Bench:
             )
         return machine
 
-    def run_peer(self, name: str, peer: str, steps: int, *, batch: int, tuned: bool) -> Result | Failure:
+    def run_peer(
+        self, name: str, peer: str, steps: int, *, batch: int, tuned: bool, script: str | None = None
+    ) -> Result | Failure:
         order, out = self.folder / f"{name}.order.json", self.folder / f"{name}.json"
         settings = {"peer": peer, "tuned": tuned, "steps": steps, "batch": batch, **LORA}
         settings |= {
@@ -122,10 +124,9 @@ class Bench:
         write_json(order, settings | {"targets": read_json(self.folder / "machine.json")["targets"]})
         environment = OFFLINE | {"UNSLOTH_COMPILE_LOCATION": str(self.folder / "unsloth_compiled_cache")}
         environment |= _KEEP_FREED_MEMORY if tuned else {}
+        program = _script(script) if script else [sys.executable, "-m", "tiertune.hardware.peer"]
         try:
-            seconds = self._run(
-                name, [sys.executable, "-m", "tiertune.hardware.peer", str(order), str(out)], environment
-            )
+            seconds = self._run(name, [*program, str(order), str(out)], environment)
         except UserError as error:
             return Failure(name, str(error))
         return Result(name, command_seconds=seconds, **read_json(out))
