@@ -20,7 +20,10 @@ log = logging.getLogger(__name__)
 
 def load_tokenizer(folder: Path, tier: Tier) -> Any:
     from transformers import AutoTokenizer
+    from transformers.utils.logging import set_verbosity_error
 
+    # It reads the model's config too, and warns of defaults there that nothing uses, such as SmolVLM's.
+    set_verbosity_error()
     try:
         try:
             named = AutoTokenizer.from_pretrained(
