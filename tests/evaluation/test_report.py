@@ -178,6 +178,11 @@ def test_data_and_model_text_stay_text(tmp_path):
         assert MARKUP in "".join(text)
 
 
+def test_an_averaged_curve_is_as_smooth_at_its_end_as_at_its_start():
+    drawn = chart("Loss", [(step, 1 + step % 2) for step in range(500)])
+    assert len({y for _, y in drawn.line}) == 1
+
+
 @pytest.mark.parametrize("steps", [1, 2, 7, 45_000])
 @pytest.mark.parametrize("peak", [0.0, 2e-4, 3.7, 2900.0])
 def test_a_curve_stays_small_and_inside_its_axes(steps, peak):

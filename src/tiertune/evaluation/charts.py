@@ -130,7 +130,9 @@ def _averaged(line: Sequence[Point], most: int) -> list[Point]:
     line = [point for point in line if isfinite(point[1])]
     if len(line) <= most:
         return line
-    return [tuple(stretch.mean(axis=0)) for stretch in np.array_split(np.array(line), most)]
+    # Were its last stretches the shorter half, a line would seem to grow noisy towards its end.
+    stretches = np.array_split(np.array(line), len(line) // ceil(len(line) / most))
+    return [tuple(stretch.mean(axis=0)) for stretch in stretches]
 
 
 def _round_step(span: float) -> float:
