@@ -24,6 +24,8 @@ _POLL_SECONDS = 0.2
 _SECONDS_BETWEEN_LINES = (15, 600)
 """Where no line can be redrawn, the wait for the next grows with the job's age, within these bounds."""
 _ONLY_THAT_A_JOB_FAILED = ("Exiting because a job execution failed", "At least one job did not complete")
+_OF_THE_PLACEHOLDER = "when the DAG was created:\n{'results/report.html'}"
+"""Snakemake warns on finding the note that stands in for that page."""
 _HOW_IT_ENDED = re.compile(r"died with <Signals\.(\w+)|non-zero (exit status \d+)")
 
 
@@ -93,6 +95,8 @@ class Console:
                 return False
             case "SHELLCMD":
                 return True
+        if text.endswith(_OF_THE_PLACEHOLDER):
+            return False
         if record.levelno > logging.INFO:
             return not (self._has_failed and any(words in text for words in _ONLY_THAT_A_JOB_FAILED))
         # An executor's plugin or the project's own Snakefile may have something to say.
