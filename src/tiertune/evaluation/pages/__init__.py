@@ -21,6 +21,8 @@ from tiertune.records import IMAGES, label_text
 
 __all__ = ["TITLES", "Background", "headline", "standing", "summary_lines", "tier_page", "tiers_page"]
 
+_MOST_TIERS_IN_FULL = 3
+"""With more, the page of all tiers folds their tables away, and only its ranking links to them."""
 _TONES = {
     **dict.fromkeys(("better", "right", "matches"), "good"),
     **dict.fromkeys(("worse", "wrong", "memorised"), "bad"),
@@ -65,7 +67,9 @@ def tiers_page(
     cascade: bool = False,
 ) -> str:
     """`settings` has each tier's value, by setting."""
+    is_long = len(reports) > _MOST_TIERS_IN_FULL
     values = {
+        "folded": is_long,
         "project": project,
         "reports": reports,
         "comparison": comparison,
@@ -74,9 +78,8 @@ def tiers_page(
         "cascade": cascade,
         "decision": decide_on_all(reports),
     }
-    return render(
-        "tiertune.evaluation", "tiers.html.jinja", values, folder="", tiers=list(reports), filters=_FILTERS
-    )
+    tabs = [] if is_long else list(reports)
+    return render("tiertune.evaluation", "tiers.html.jinja", values, folder="", tiers=tabs, filters=_FILTERS)
 
 
 def _whisker(difference: Json, metric: str) -> list[float] | None:
