@@ -3,7 +3,6 @@ import shutil
 from pathlib import Path
 
 import pytest
-import torch
 
 from support.audited import FINAL, answer, builds, command, flip_byte
 from support.project import ProjectFolder
@@ -54,14 +53,11 @@ def earlier(request, tmp_path):
     return ProjectFolder(tmp_path / "project")
 
 
-def released_losses(earlier):
-    """What the first release computes for tier2 on this kind of CPU.
+def released_losses():
+    """What the first release computes for tier2 with the right NF4 scales: on a CPU without AVX-512.
 
-    Its archive was made with AVX-512, where bitsandbytes gives rows of 16 values the wrong NF4 scales. The
-    other losses are that release's own, resuming the same checkpoint without AVX-512.
+    Its archive was made with AVX-512, where bitsandbytes gave its rows of 16 values the wrong ones.
     """
-    if torch.backends.cpu.get_cpu_capability() == "AVX512":
-        return [row["loss"] for row in earlier.jsonl("unbroken.jsonl")]
     return json.loads((FIXTURES / "resumed-0.1.0-avx2.json").read_text())
 
 
@@ -76,7 +72,7 @@ def test_an_upgrade_retrains_nothing_and_resumes_the_checkpoint(earlier):
     earlier.build(Publish, "tier2")
     assert earlier.json("results/tier2/final/training_metadata.json")["resumed_from_step"] >= 4
     resumed = [row["loss"] for row in earlier.jsonl("results/tier2/final/metrics.jsonl")]
-    assert resumed == pytest.approx(released_losses(earlier), abs=1e-4)
+    assert resumed == pytest.approx(released_losses(), abs=1e-4)
 
     first = earlier.json("results/tier2/final/training_metadata.json")["resumed_from_step"]
     status, output = command(earlier, "replay", "results/tier2/final", "--from-step", str(first))
