@@ -194,6 +194,7 @@ def held_out_loss(project, model):
 def test_the_merged_model_loads_in_transformers_at_the_longer_length_with_the_adapters_logits(trained):
     merged = transformers.AutoModelForCausalLM.from_pretrained(trained.build(Merge))
     assert merged.config.max_position_embeddings == 128
+    assert transformers.AutoTokenizer.from_pretrained(trained.build(Merge)).model_max_length == 128
     assert merged.config.rope_parameters == {"rope_type": "linear", "factor": 4.0, "rope_theta": 1e4}
     final, tokens = trained / "results/tier1/final", torch.arange(3, 131)[None]
     positions = json.loads((final / "positions.json").read_text())

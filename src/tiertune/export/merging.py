@@ -21,7 +21,7 @@ from tiertune.config import Tier
 from tiertune.errors import UserError
 from tiertune.examples import Encoding
 from tiertune.export.checkpoints import Checkpoint
-from tiertune.files import files_under, read_json, write_json
+from tiertune.files import Json, files_under, read_json, write_json
 from tiertune.modeling.architecture import Model, classifier_settings, skeleton, text_model, unwrapped
 from tiertune.modeling.experts import adapted_stacks
 from tiertune.modeling.longlora import positions_of
@@ -126,11 +126,10 @@ def update_configs(out: Path, trained: Model, tier: Tier, encoding: Encoding, dt
             if "vocab_size" in section:
                 section["vocab_size"] = encoding.vocabulary_size
     if tier.method == "longlora":
-        config |= positions_of(unwrapped(trained).config)
-        # Where transformers 4, vLLM and llama.cpp's converter look.
-        scaling = dict(config["rope_parameters"])
-        config["rope_theta"] = scaling.pop("rope_theta")
-        config["rope_scaling"] = None if scaling["rope_type"] == "default" else scaling
+        config |= _with_older_keys(positions_of(unwrapped(trained).config))
+        # Or `truncation=True` would go on cutting at the base's context.
+        length = {"model_max_length": config["max_position_embeddings"]}
+        write_json(out / "tokenizer_config.json", read_json(out / "tokenizer_config.json") | length)
     if encoding.task == "classification":
         config["architectures"] = [type(unwrapped(trained)).__name__]
         config |= classifier_settings(encoding)
@@ -143,3 +142,13 @@ def update_configs(out: Path, trained: Model, tier: Tier, encoding: Encoding, dt
         stops = {"eos_token_id": encoding.stop_token_ids, "pad_token_id": encoding.pad_token_id}
         write_json(path, defaults | stops)
     write_json(out / "config.json", config)
+
+
+def _with_older_keys(positions: Json) -> Json:
+    """Where transformers 4, vLLM and llama.cpp's converter look."""
+    scaling = dict(positions["rope_parameters"])
+    theta = scaling.pop("rope_theta")
+    return positions | {
+        "rope_theta": theta,
+        "rope_scaling": None if scaling["rope_type"] == "default" else scaling,
+    }
