@@ -11,10 +11,10 @@ from tempfile import TemporaryDirectory
 from unittest import mock
 
 import numpy as np
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from support.architectures import ARCHITECTURES, DECODERS, write_architecture
-from support.models import tiny_model
+from support.models import built_once, tiny_model
 from support.steps import computed, plain_loss, reference, step_examples, strategy_for, with_long_memory
 from support.vision import tiny_vision_model, write_image
 from tiertune.config import Tier
@@ -146,10 +146,11 @@ def peak_bytes(stepper, examples):
     def status(name):
         return 1024 * int(re.search(rf"{name}:\s+(\d+) kB", Path("/proc/self/status").read_text())[1])
 
-    stepper.gradients(examples)  # What the libraries set up once is no activation.
-    stepper.loss.model.zero_grad()
-    # Freed tensors then go back to the kernel at once.
+    # Freed tensors then go back to the kernel at once. A heap that has grown would keep them.
     (libc := ctypes.CDLL(None)).mallopt(M_MMAP_THRESHOLD, 2**14)
+    # What the libraries set up once is no activation.
+    stepper.gradients(step_examples(stepper.loss, [200]))
+    stepper.loss.model.zero_grad()
     libc.malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = status("VmRSS")
@@ -157,9 +158,20 @@ def peak_bytes(stepper, examples):
     return status("VmHWM") - before
 
 
-def memory(kind, ranks, checkpointing):
-    loss = plain_loss(kind)
-    examples = step_examples(loss, [2044])
+def wider(kind):
+    """A tiny model's activations are no larger than the libraries' own buffers."""
+
+    def write(folder):
+        sizes = {"hidden_size": 256, "intermediate_size": 768, "num_hidden_layers": 4}
+        config = AutoConfig.from_pretrained(tiny_model(kind), **sizes)
+        AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+
+    return built_once(f"wider_{kind}", write, Path(__file__))
+
+
+def memory(folder, ranks, checkpointing):
+    loss = plain_loss(folder)
+    examples = step_examples(loss, [3072 - 5])
     if checkpointing:
         enable_checkpointing(loss.model)
     alone = strategy_for(loss, batching="packed")
@@ -206,17 +218,20 @@ def on_four(ranks):
 
 
 if __name__ == "__main__":
-    count = int(os.environ["WORLD_SIZE"])
+    count, measures_memory = int(os.environ["WORLD_SIZE"]), sys.argv[1:] == ["memory"]
     # Once the ranks have joined, transformers lets only the first save a model.
-    losses = families() if count == 2 and not sys.argv[1:] else {}
+    losses = families() if count == 2 and not measures_memory else {}
+    measured = {kind: wider(kind) for kind in ("llama", "qwen") if measures_memory}
     for kind in ("llama", "qwen", "qwen_multimodal"):
         tiny_model(kind)
     for kind in ("idefics3", "qwen"):
         tiny_vision_model(kind)
     ranks = Ranks.join(plain_loss("llama").runtime, count, sharded=False, sequence_parallel=2)
-    if sys.argv[1:] == ["memory"]:
+    if measures_memory:
         found = {
-            f"{kind} {on}": memory(kind, ranks, on) for kind in ("llama", "qwen") for on in (False, True)
+            f"{kind} {on}": memory(folder, ranks, on)
+            for kind, folder in measured.items()
+            for on in (False, True)
         }
     else:
         found = on_two(ranks, losses) if count == 2 else on_four(ranks)

@@ -140,8 +140,9 @@ def test_it_is_suggested_where_it_would_make_an_example_fit(tiny_llama, monkeypa
     footprint = Footprint.of(skeleton(tiny_llama, tier), tier, choose_runtime(tier))
     monkeypatch.setenv("TIERTUNE_MEMORY_BYTES", str(footprint.least(10_000)))
     assert not faults(tiny_llama, 10_000)
-    assert "`gpus: 3` and `sequence_parallel: 3`" in faults(tiny_llama, 25_000)
-    assert not faults(tiny_llama, 25_000, nodes=3, sequence_parallel=3)
+    assert "`gpus: 3` and `sequence_parallel: 3`" in faults(tiny_llama, 22_000)
+    assert "Memory" in faults(tiny_llama, 22_000, nodes=2, sequence_parallel=2)
+    assert not faults(tiny_llama, 22_000, nodes=3, sequence_parallel=3)
     # The model has 4 heads.
     assert "Memory" in (too_long := faults(tiny_llama, 50_000)) and "sequence_parallel" not in too_long
     monkeypatch.setenv("TIERTUNE_MEMORY_BYTES", str(footprint.resident - 1))

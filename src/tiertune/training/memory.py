@@ -23,6 +23,8 @@ from tiertune.training.optim import OPTIMIZERS
 _NF4_BYTES = 0.52
 _LIBRARY_BYTES = 10**9
 _USABLE_SHARE = 0.85
+# Ranks that share examples also hold what they exchange, and cannot recover from running out of memory.
+_SHARING_OVERHEAD = 1.3
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,8 @@ class Footprint:
             per_token += tower if tier.train_vision else layer
             checkpointed += 3 * layer if tier.train_vision else layer
         logits = 0 if tier.fast_path and shards == 1 else 12 * embeddings.shape[0]
-        activations = ((each + logits) // tier.sequence_parallel for each in (per_token, checkpointed))
+        share = min(1, _SHARING_OVERHEAD / tier.sequence_parallel)
+        activations = (int((each + logits) * share) for each in (per_token, checkpointed))
         return cls(total, trained, int(held / shards) + _LIBRARY_BYTES, *activations)
 
     def least(self, tokens: int) -> int:

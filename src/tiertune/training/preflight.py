@@ -1,6 +1,5 @@
 """Checks that run before training and before a download, and that `doctor` shows."""
 
-import math
 import shutil
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
@@ -106,11 +105,14 @@ def _ranks_to_share(
     tier: Tier, shapes: Model, runtime: Runtime, footprint: Footprint, longest: int
 ) -> int | None:
     """The fewest that could hold the longest example together, if it is what does not fit."""
-    spare = runtime.memory_bytes - footprint.resident
-    if spare <= 0 or tier.task != "chat":
+    if tier.task != "chat" or not footprint.resident < runtime.memory_bytes < footprint.least(longest):
         return None
-    count = math.ceil(tier.sequence_parallel * (footprint.least(longest) - footprint.resident) / spare)
-    return count if count > tier.sequence_parallel and not obstacle(shapes, tier, count) else None
+    count = tier.sequence_parallel
+    while not obstacle(shapes, tier, count := count + 1):
+        sharing = tier.model_copy(update={"sequence_parallel": count, "sharding": "ddp"})
+        if Footprint.of(shapes, sharing, runtime).least(longest) <= runtime.memory_bytes:
+            return count
+    return None
 
 
 def _gigabytes(size: int) -> str:

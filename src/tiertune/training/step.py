@@ -148,8 +148,8 @@ class Stepper:
         if together or self.checks or (not shared and model.is_gradient_checkpointing):
             raise UserError(
                 "The device ran out of memory. Lower `max_seq_length`, set `gradient_checkpointing: true`, "
-                "or use more GPUs, with `sequence_parallel` for long examples. The same command resumes from "
-                "the last checkpoint."
+                "or use more GPUs, with `sequence_parallel` and `batching: per_example` for long examples. "
+                "The same command resumes from the last checkpoint."
             )
         if shared:
             self.token_budget = max(sum(len(example.input_ids) for example in batch) for batch in shared) // 2
