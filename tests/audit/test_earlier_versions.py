@@ -78,6 +78,10 @@ def test_an_upgrade_retrains_nothing_and_resumes_the_checkpoint(earlier):
     status, output = command(earlier, "replay", "results/tier2/final", "--from-step", str(first))
     assert status == 0 and f"replay points only from step {first}," in output
 
+    first_run, second_run = answer(earlier, "runs")["runs"]
+    assert (first_run["tier"], second_run["tier"], first_run["published"]) == ("tier1", "tier2", [FINAL])
+    assert "replay_points" not in first_run["settings"], "a setting that is newer than a run is no difference"
+
     assert answer(earlier, "verify")["faults"] == []
     uses = answer(earlier, "trace", "about the liver")["records"][0]["uses"]
     assert ("tier2", "trained") in [(use["tier"], use["fate"]) for use in uses]

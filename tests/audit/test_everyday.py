@@ -4,6 +4,7 @@ import os
 import re
 import signal
 from contextlib import chdir
+from pathlib import Path
 
 import psutil
 import pytest
@@ -28,6 +29,20 @@ def test_a_whole_build_is_a_line_for_each_stage_and_its_results(unbroken):
     [full] = (unbroken / ".snakemake/log").iterdir()
     assert "Job stats" in full.read_text()
     assert " step 1/" in (unbroken / "results/logs/train.tier1.log").read_text()
+
+
+def test_the_next_step_is_never_to_ship_what_is_held_or_not_yet_ranked(built):
+    def next_step(target):
+        with chdir(built.path):
+            return list(ending.ending(built.job(Evaluate).project, [Path(target)]))[-1]
+
+    assert "to ship it" in next_step(FINAL)
+    with built.config() as config:
+        config["evaluation"]["gates"] = [{"metric": "loss", "at_most": 0}]
+    built.build(Evaluate)
+    assert "why tier1 cannot be exported" in next_step(FINAL)
+    built.set_tier(sweep={"lora_r": [4]})
+    assert "ranks the tiers" in next_step("results/report.html")
 
 
 def test_a_wrong_columns_message_comes_last_and_status_repeats_it(project):

@@ -11,10 +11,12 @@ from tiertune.chain.plan import Plan
 from tiertune.chain.project import RESULTS, STORE, Project
 from tiertune.chain.store import Damaged
 from tiertune.errors import UserError
+from tiertune.files import read_json
 from tiertune.jobs.evaluation import Evaluate
 
 _WORTH_A_MENTION_BYTES = 5e9
 _NAMED = 6
+_RANKING = RESULTS / "report.html"
 
 
 def ending(project: Project, built: Sequence[Path]) -> Iterator[str]:
@@ -37,12 +39,17 @@ def unused_builds(project: Project) -> Iterator[str]:
 
 
 def _next_step(project: Project, results: Sequence[Path]) -> Iterator[str]:
+    if _RANKING in results and len(project.config.tiers) > 1:
+        yield f"Next: open {_RANKING}, which ranks the tiers."
+        return
     tiers = (path.parts[1] for path in results if path.parts[2:3] in (("final",), ("eval",)))
     if (tier := next(tiers, None)) not in project.config.tiers:
         return
     assert tier
     option = "" if tier == "tier1" else f" --tier {tier}"
-    if Plan().reason(Evaluate(project, tier)):
+    if Plan().reason(evaluate := Evaluate(project, tier)):
         yield f"Next: `tiertune eval{option}` compares it with its base model."
+    elif read_json(evaluate.page.with_suffix(".json")).get("decision") == "hold":
+        yield f"Next: open {evaluate.page}, which says why {tier} cannot be exported."
     else:
         yield f"Next: `tiertune chat{option}` to try it, `tiertune export{option}` to ship it."
