@@ -73,8 +73,8 @@ def write_project(folder: Path, url: str, rows: int) -> None:
 
 def generate(folder: Path) -> tuple[float, int]:
     """Seconds and peak bytes."""
-    start, command = time.perf_counter(), [sys.executable, SNAKEFILE.parent / "scripts/generate.py", "cases"]
-    process = subprocess.Popen(command, cwd=folder, stdout=sys.stderr)
+    start, script = time.perf_counter(), SNAKEFILE.parent / "scripts/generate.py"
+    process = subprocess.Popen([sys.executable, script, "cases"], cwd=folder, stdout=sys.stderr)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise RuntimeError("generate failed.")

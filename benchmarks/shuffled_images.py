@@ -53,7 +53,7 @@ def accuracy(pairs: list[Pair], first: dict[str, object], second: dict[str, obje
         )
 
     def share(sums: np.ndarray) -> np.ndarray:
-        return sums[..., 0] / sums[..., 1]
+        return np.asarray(sums[..., 0] / sums[..., 1])
 
     groups = [pair.group for pair in pairs]
     return paired_difference(counts(first), counts(second), groups, share, higher_is_better=True, seed=seed)

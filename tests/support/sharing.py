@@ -1,16 +1,18 @@
 """Under torchrun: steps whose examples the ranks share. Prints how far each rank's are from one rank's."""
 
-import ctypes
 import json
 import os
-import re
 import sys
+import weakref
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest import mock
 
 import numpy as np
+from torch import is_tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from support.architectures import ARCHITECTURES, DECODERS, write_architecture
@@ -33,7 +35,6 @@ from tiertune.training.step import enable_checkpointing
 
 # With their prompts: 7, 63, 64, 65 and 130 tokens, so odd alone and odd together.
 ANSWERS = (2, 57, 57, 57, 121)
-M_MMAP_THRESHOLD = -3
 
 
 def shared(loss, ranks, examples, **settings):
@@ -140,26 +141,38 @@ def with_fault(kind, ranks, owner, name, spoil):
     return found
 
 
+class LiveTensors(TorchDispatchMode):
+    """Counts what operations return, until it is freed. Resident memory varies from run to run."""
+
+    def __init__(self):
+        super().__init__()
+        self.bytes = self.peak = 0
+
+    def __torch_dispatch__(self, operation, _types, args=(), kwargs=None):
+        result = operation(*args, **(kwargs or {}))
+        given, returned = (
+            {id(storage := leaf.untyped_storage()): storage for leaf in tree_leaves(tree) if is_tensor(leaf)}
+            for tree in ((args, kwargs), result)
+        )
+        for new in (returned[key] for key in returned.keys() - given.keys()):
+            self._add(new.nbytes())
+            weakref.finalize(new, self._add, -new.nbytes())
+        return result
+
+    def _add(self, count):
+        self.bytes += count
+        self.peak = max(self.peak, self.bytes)
+
+
 def peak_bytes(stepper, examples):
-    """How far a step raises the process's resident memory, by the kernel's count."""
-
-    def status(name):
-        return 1024 * int(re.search(rf"{name}:\s+(\d+) kB", Path("/proc/self/status").read_text())[1])
-
-    # Freed tensors then go back to the kernel at once. A heap that has grown would keep them.
-    (libc := ctypes.CDLL(None)).mallopt(M_MMAP_THRESHOLD, 2**14)
-    # What the libraries set up once is no activation.
-    stepper.gradients(step_examples(stepper.loss, [200]))
     stepper.loss.model.zero_grad()
-    libc.malloc_trim(0)
-    Path("/proc/self/clear_refs").write_text("5")
-    before = status("VmRSS")
-    stepper.gradients(examples)
-    return status("VmHWM") - before
+    with LiveTensors() as live:
+        stepper.gradients(examples)
+    return live.peak
 
 
 def wider(kind):
-    """A tiny model's activations are no larger than the libraries' own buffers."""
+    """Wide and deep enough that the layers' activations outweigh the logits."""
 
     def write(folder):
         sizes = {"hidden_size": 256, "intermediate_size": 768, "num_hidden_layers": 4}

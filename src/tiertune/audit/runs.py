@@ -67,7 +67,7 @@ def _settings(run: Statement) -> Json:
     defaults |= {
         key: value for section in UNKEYED.values() for key, value in section.items() if key in defaults
     }
-    tier = defaults | run.config["tiers"][run.name.removesuffix(TRIAL)]
+    tier: Json = defaults | run.config["tiers"][run.name.removesuffix(TRIAL)]
     examples = {
         role: digest for role, digest in run.request.inputs.items() if role.startswith("encode/train/")
     }

@@ -76,7 +76,8 @@ def _name(origin: str, settings: Json) -> str:
 
 def _spelt(key: str, value: Any) -> str:
     """By what the value means, so `0.0001` and `1e-4` give one name. A digest stands for what is cut."""
-    adapter: TypeAdapter[Any] = TypeAdapter(Tier.model_fields[key].annotation)
+    annotation: Any = Tier.model_fields[key].annotation
+    adapter = TypeAdapter(annotation)
     # The tier itself refuses a wrong value, and says why.
     with suppress(ValidationError):
         value = adapter.dump_python(adapter.validate_python(value), mode="json")

@@ -173,5 +173,5 @@ def _names_found_files(statement: Statement) -> bool:
         for place in filter(None, (source, source["eval_ids"]))
     }
     if source.get("generate"):
-        typed.add(Generation.model_construct(variables=source["generate"]["variables"]).variables_path)
+        typed.add(Generation.model_construct(**source["generate"]).variables_path)
     return any(not (source["hub"] and file.is_relative_to(DOWNLOADS)) for file in files - typed)

@@ -102,8 +102,8 @@ def summary_lines(report: Json) -> Iterator[str]:
     names = dict.fromkeys((main_metric(report), *MAIN_METRICS, "answer_length"))
     for part in parts(report):
         for rival, table in (("base", part.table), ("production", part.table.get("production"))):
-            for name in names if table else ():
-                if name and (difference := table["differences"].get(name)):
+            for name in names:
+                if table and name and (difference := table["differences"].get(name)):
                     metric, where = term(name), f" on {part.source}" if part.source else ""
                     before, after = (metric.figure(table[side][name]) for side in (rival, "tuned"))
                     yield f"{metric.title}{where}: {before} {rival}, {after} tuned ({difference['reading']})"
