@@ -122,11 +122,19 @@ def rows_of(trials, split="eval", source="notes", group=lambda number: number):
     return origins, [list(map(pair, origins, *column)) for column in columns]
 
 
-def report_of(*parts):
+def report_of(*parts, teachers=None):
     origins = [row for rows, _ in parts for row in rows]
     predictions = [[pair for _, tiers in parts for pair in tiers[tier]] for tier in range(2)]
     settings = Cascade(tiers=["small", "large"], max_error=MAX_ERROR, confidence=CONFIDENCE)
-    return cascade_report(settings, MEMBERS, predictions, origins, seed=0) | {"project": "<b>demo</b>"}
+    report = cascade_report(settings, MEMBERS, predictions, origins, seed=0, teachers=teachers)
+    return report | {"project": "<b>demo</b>"}
+
+
+def test_a_bound_from_synthetic_rows_is_said_to_show_only_agreement():
+    rows = rows_of(Trials(np.full((100, 2), 0.9), np.zeros((100, 2), bool)))
+    page = cascade_page(report_of(rows, teachers={rows[0][0].source: "lab/writer", "other": "lab/unused"}))
+    assert "lab/writer wrote them. They are 100 of the 100 held-out rows" in page
+    assert "lab/unused" not in page
 
 
 def test_rows_of_one_group_count_once():
