@@ -11,13 +11,14 @@ from tiertune.chain.plan import Plan
 from tiertune.config import Tier
 from tiertune.examples import Examples, needs_transformers
 from tiertune.findings import Finding
+from tiertune.jobs.generation import generated_sources
 from tiertune.jobs.training import Train
 from tiertune.modeling.architecture import Model, projections, skeleton
 from tiertune.modeling.device import Runtime, choose_runtime
 from tiertune.objectives import objective_for
 from tiertune.training.download import HubModel
 from tiertune.training.images import check_images, tower_flops
-from tiertune.training.preflight import check_download, check_tier
+from tiertune.training.preflight import SHORT_EXAMPLE_TOKENS, check_download, check_tier
 from tiertune.training.sampler import Sampler
 
 _ASSUMED_SHARE_OF_MATRIX_RATE = 0.5
@@ -27,21 +28,36 @@ def model_is_here(job: Train) -> bool:
     return job.base_model.is_local or not Plan().reason(job.base_model) or _on_the_hub(job.tier).is_cached
 
 
+def rows_to_generate(job: Train) -> list[str]:
+    """The sources whose teacher is still to be asked. That costs hours or money, so `doctor` leaves it."""
+    return [source.name for source in generated_sources(job.project) if Plan().reason(source)]
+
+
 def diagnose(
     job: Train, tokens_per_second: float | None, hourly_price: float | None = None
 ) -> Iterator[Finding]:
-    """If the model is here, the tier's tokens must be built."""
-    tier = job.tier
+    """If the model is here, the tier's tokens must be built, unless its rows are still to be generated."""
+    tier, awaited = job.tier, " and ".join(rows_to_generate(job))
     if not model_is_here(job):
         model = _on_the_hub(tier)
         model.download(weights=False)
         yield from check_download(tier, model.folder, model.missing_bytes)
-        yield Finding(
-            True, "Work: known once the model is here. Run `snakemake --cores 1 fetch`, and ask again."
-        )
+        if awaited:
+            yield Finding(
+                True, f"Work: known once the model is here and the rows of {awaited} are generated."
+            )
+        else:
+            yield Finding(
+                True, "Work: known once the model is here. Run `snakemake --cores 1 fetch`, and ask again."
+            )
         return
 
     shapes = skeleton(job.base_model.model_folder, tier)
+    if awaited:
+        runtime = choose_runtime(tier, shapes.config.model_type)
+        yield from check_tier(tier, shapes, runtime, min(tier.max_seq_length, SHORT_EXAMPLE_TOKENS), Path())
+        yield Finding(True, f"Work: known once the rows of {awaited} are generated. Ask again then.")
+        return
     runtime = choose_runtime(
         tier, None if needs_transformers(job.encode.folder) else shapes.config.model_type
     )

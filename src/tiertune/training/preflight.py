@@ -15,14 +15,14 @@ from tiertune.modeling.device import Runtime, choose_runtime
 from tiertune.training.memory import Footprint
 from tiertune.training.sharing import check_sharing, obstacle
 
-_SHORT_EXAMPLE_TOKENS = 128
+SHORT_EXAMPLE_TOKENS = 128
 
 
 def check_download(tier: Tier, folder: Path, download_bytes: int) -> list[Finding]:
     """`folder` holds the model's config. The tokens are not known yet, so they are taken to be short."""
     shapes = skeleton(folder, tier)
     runtime = choose_runtime(tier, shapes.config.model_type)
-    longest = min(tier.max_seq_length, _SHORT_EXAMPLE_TOKENS)
+    longest = min(tier.max_seq_length, SHORT_EXAMPLE_TOKENS)
     download = disk(folder, download_bytes, f"the download of {tier.model}")
     return [*check_tier(tier, shapes, runtime, longest, Path()), download]
 
