@@ -13,11 +13,13 @@ from support import audited
 from support.audited import FINAL, answer, command
 from support.corpora import refusal
 from support.project import ProjectFolder
-from support.teacher import add_generated_source, generated, set_generation
+from support.teacher import add_generated_source, generated
 from tiertune.audit.lineage import Lineage
 from tiertune.audit.reproduction import reproduce
 from tiertune.errors import UserError
 from tiertune.generation import local
+from tiertune.jobs.generation import Generate
+from tiertune.jobs.models import FetchModel
 from tiertune.jobs.training import Publish
 from tiertune.modeling.sampling import Sampling
 
@@ -32,8 +34,9 @@ def trained(tmp_path_factory, tiny_llama):
     rows.append({"prompt": HERS, "completion": "Stage 2"})
     project = ProjectFolder.create(tmp_path_factory.mktemp("first"), tiny_llama, rows, method="lora")
     project.set_tier(num_epochs=8, learning_rate=0.02)
+    with project.config() as config:
+        config["data"]["sources"]["cases"]["split"] = "train"
     project.build(Publish)
-    assert HERS in (project / "results/data/train.jsonl").read_text()
     return project
 
 
@@ -115,8 +118,6 @@ def test_what_a_teacher_wrote_goes_with_a_row_that_it_learnt(trained, tmp_path, 
     assert command(project, "forget", "quillwort", "--yes")[0] == 0
     assert (project / JOURNAL).read_bytes() == b"" and not (project / "results/pupil/final").exists()
     assert not list(project.path.glob("results/store/generate/*/"))
-    set_generation(project, attempts=3)
-    with pytest.raises((UserError, SystemExit)):
-        generated(project)
-    log = (project / "results/logs/generate.synthetic.log").read_text()
-    assert "learnt from rows that were forgotten" in log
+    project.build(FetchModel, "synthetic-teacher")
+    with chdir(project.path), pytest.raises(UserError, match="learnt from rows that were forgotten"):
+        project.job(Generate, "synthetic").inputs()

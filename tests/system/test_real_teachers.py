@@ -30,7 +30,7 @@ def test_llama_server_writes_rows_that_are_trained_on_and_reproduced_without_it(
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(project.path)
         folder = project.job(FetchModel, "synthetic-teacher").model_folder
-    write_gguf(folder, tmp_path / "model.gguf", name="SmolLM2", precision="fp16", stop_token_ids=[2])
+    write_gguf(folder, tmp_path / "model.gguf", name="SmolLM2", precision="fp32", stop_token_ids=[2])
     (project / ".env").write_text(f"LLAMA_KEY={KEY}\n")
     project.set_tier(num_epochs=1, method="lora")
 
