@@ -55,8 +55,7 @@ class RowFolder:
 
     def rows(self) -> Iterator[StoredRow]:
         if self.statement is None:
-            rows = read_jsonl(self.path / ROWS)
-            return (StoredRow(**row | {"made_from": tuple(row.get("made_from", ()))}) for row in rows)
+            return map(_remaining, read_jsonl(self.path / ROWS))
         return (_curated if self.is_corpus else _ingested)(self.statement, self.results)
 
 
@@ -73,6 +72,11 @@ def all_row_folders(results: ResultsFolder) -> list[RowFolder]:
                 folders.setdefault(build.name, RowFolder(build, store, one))
     remains = (folder for folder in results.builds(REMAINS.name) if (folder / ROWS).is_file())
     return [*folders.values(), *(RowFolder(folder, results) for folder in remains)]
+
+
+def _remaining(row: Json) -> StoredRow:
+    made_from = tuple(row.pop("made_from", ()))
+    return StoredRow(**row, made_from=made_from)
 
 
 def _ingested(build: Statement, results: ResultsFolder) -> Iterator[StoredRow]:
