@@ -22,6 +22,7 @@ def predict(job: Predict, runtime: Runtime, work: Work) -> None:
     from tiertune.evaluation.model_pair import ModelPair
     from tiertune.evaluation.questions import general_passages, held_out_questions
     from tiertune.modeling.prompts import Prompts
+    from tiertune.modeling.vision import confirm_images
     from tiertune.tokens.encoder import Encoder
     from tiertune.tokens.held_out import encode_held_out
 
@@ -51,6 +52,9 @@ def predict(job: Predict, runtime: Runtime, work: Work) -> None:
 
     run(job.baseline, measure_base, found=work.request.found)
     shutil.copyfile(job.baseline.folder / "base.json", work.out / "base.json")
+    if (evals.images or tests.examples.images) and not Examples(encoded / "train").images:
+        # Training had no image to check the model with.
+        confirm_images(models.tuned(), runtime, base, job.tier, [evals, tests.examples])
     evaluator.measure("tuned", models.tuned).write(work.out / "tuned.json")
 
     recited = {}

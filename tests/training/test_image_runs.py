@@ -20,6 +20,7 @@ from support.runs import resumed_from_step, terminated_at, training, weights
 from support.vision import tiny_vision_model, write_image
 from tiertune import SNAKEFILE
 from tiertune.files import files_under
+from tiertune.jobs.evaluation import Predict
 from tiertune.jobs.tokens import Encode
 from tiertune.jobs.training import Publish, Train
 from tiertune.modeling import vision
@@ -155,6 +156,19 @@ def test_the_limit_on_pixels_is_in_the_key_even_where_the_tokens_are_the_same(tm
     other_tokens, second = project.build(Encode), project.build(Train)
     assert len({(each / "train/input_ids.bin").read_bytes() for each in (tokens, other_tokens)}) == 1
     assert len({(each / "model/adapter_model.safetensors").read_bytes() for each in (first, second)}) == 2
+
+
+def test_a_model_is_checked_where_only_held_out_rows_have_images(tmp_path, caplog, capsys):
+    project = with_images(tmp_path, tiny_vision_model("deep_qwen"), count=3, max_steps=1)
+    project.write_rows(staging_rows(12)[4:], "text.jsonl")
+    with project.config() as config:
+        config["data"]["sources"]["cases"]["split"] = "eval"
+        config["data"]["sources"]["text"] = {"path": "text.jsonl", "split": "train"}
+        config["evaluation"] = {"max_generated_rows": 0}
+    project.build(Train)
+    with pytest.raises(SystemExit) as stop:
+        project.build(Predict)
+    assert "does more with an image" in f"{stop.value} {caplog.text} {capsys.readouterr().err}"
 
 
 def test_a_text_only_tier_drops_image_rows_and_says_so(tmp_path, tiny_llama):
