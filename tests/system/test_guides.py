@@ -36,6 +36,7 @@ def test_the_guides_work_as_they_are_written(tmp_path, tiny_llama):
     assert "train.tier1" not in printed["tiertune eval"] + printed["tiertune export"]
     report = json.loads((project / "results/tier1/eval/report.json").read_text())
     assert report["decision"] == "ship" and "other_hospital" in report["tests"]
+    assert report["in_production"]["rows_known"], "`store --free` must keep what that comparison needs"
     assert len(holding(HER_NOTE)) > 1
 
     printed = reader.follow("consent")

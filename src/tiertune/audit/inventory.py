@@ -19,6 +19,7 @@ from tiertune.chain.store import RECEIPTS, SIGNATURES, UNFINISHED, Damaged, Rece
 from tiertune.config import Config
 from tiertune.errors import UserError
 from tiertune.files import files_under, remove
+from tiertune.jobs.production import ProductionModel
 
 State = Literal["in use", "unused", "unfinished", "running"]
 
@@ -71,6 +72,11 @@ def _uses(results: ResultsFolder, config: Config) -> Iterator[tuple[Path, str]]:
     for folder in sealed_folders(results.path):
         for path in statement_files(folder):
             yield Statement.read(path).request.folder, shown(folder)
+    # A comparison with that model needs the list of the rows that it was trained on.
+    with suppress(UserError):
+        if production := ProductionModel.named_in(config):
+            builds = (results.locate(one.request.folder) for one in production.statements.values())
+            yield from ((build, shown(production.folder)) for build in builds if build.is_dir())
 
 
 def _inherited_builds(receipt: Receipt, results: ResultsFolder) -> Iterator[Path]:

@@ -1,6 +1,8 @@
 """A merged model as one GGUF file, written a tensor at a time, and that file as a model again."""
 
+import io
 from collections.abc import Iterator, Sequence
+from contextlib import redirect_stderr
 from pathlib import Path
 
 import gguf
@@ -62,14 +64,15 @@ def load_gguf(path: Path, dtype: torch.dtype, offload: Path) -> PreTrainedModel:
     config.head_dim = metadata[f"{family}.attention.key_length"]
     if scaling := metadata.get(f"{family}.rope.scaling.type"):
         config.rope_parameters |= {"rope_type": scaling, "factor": metadata[f"{family}.rope.scaling.factor"]}
-    model = AutoModelForCausalLM.from_pretrained(
-        path.parent,
-        gguf_file=path.name,
-        config=config,
-        dtype=dtype,
-        device_map="auto",
-        offload_folder=offload,
-    )
+    with redirect_stderr(io.StringIO()):  # That reader's progress bar has no switch.
+        model = AutoModelForCausalLM.from_pretrained(
+            path.parent,
+            gguf_file=path.name,
+            config=config,
+            dtype=dtype,
+            device_map="auto",
+            offload_folder=offload,
+        )
     if ROPE_FACTORS in tensor_names:
         factors = next(tensor for tensor in gguf.GGUFReader(path).tensors if tensor.name == ROPE_FACTORS)
         frequencies = model.model.rotary_emb.inv_freq
