@@ -24,10 +24,10 @@ tiers:
     batch_size: 8
     gradient_accumulation: 1
     learning_rate: 5e-4
-    max_steps: 60
+    max_steps: 20
 
 evaluation:
-  max_scored_rows: 200
+  max_scored_rows: 100
   max_new_tokens: 12
   subgroups: [answer_type]
   # The label is the whole answer, in any case and without a full stop.
