@@ -93,7 +93,7 @@ def test_status_names_what_is_due_and_why(built):
 
 def test_runs_shows_only_the_settings_that_differ_and_each_runs_own_scores(unbroken, next_week):
     earlier, later = sorted(answer(next_week, "runs")["runs"], key=lambda run: len(run["published"]))
-    assert {*later["settings"]} == {"examples", "max_steps"}
+    assert {*later["settings"]} == {"examples_digest", "max_steps"}
     assert (earlier["settings"]["max_steps"], later["settings"]["max_steps"]) == (None, 3)
     assert earlier["scores"]["tuned"] == unbroken.json(audited.REPORT)["tuned"]
     assert (later["scores"], later["published"]) == (None, [FINAL])

@@ -65,7 +65,7 @@ def test_byte_changed_under_the_old_size_and_mtime_reingests_its_source_alone(bu
         os.utime(path, (2**31 - 1, 2**31 - 1))
 
     plan = built.snakemake("--dry-run", FINAL)
-    assert "ingest.notes: raw/notes.csv changed" in plan.stdout
+    assert "ingest.notes: notes.csv changed" in plan.stdout
     assert "train.tier1: it follows encode.tier1, and works only if its inputs change" in plan.stdout
     assert jobs_run(built.snakemake(CORPUS)) == {"ingest.notes", "curate.all"}
     assert "about the mung?" in (built / CORPUS).read_text()

@@ -34,6 +34,13 @@ def test_without_gates_the_report_approves_nothing(tmp_path):
     assert "approves nothing" in h1(reported.all_tiers)
 
 
+def test_a_few_rows_that_all_agree_give_no_interval_of_one_point(tmp_path):
+    reported = Reported(tmp_path, marked(14, 0), label=LABEL, production="last-week")
+    assert reported.report["differences"]["accuracy"]["low"] == 1
+    assert "to +100.0" in text(reported.page) and "+100.0 to +100.0" not in text(reported.page)
+    assert "Accuracy: 0.0% production, 100.0% tuned (better)" in reported.terminal
+
+
 @pytest.mark.parametrize("split", ["eval", "test"])
 def test_a_passed_gate_that_hides_failing_sources_says_so(tmp_path, split):
     failing = [*marked(0, 5, source="north", split=split), *marked(1, 4, source="south", split=split)]

@@ -72,7 +72,7 @@ def _settings(run: Statement) -> Json:
         role: digest for role, digest in run.request.inputs.items() if role.startswith("encode/train/")
     }
     capped = {"max_steps": run.trial_steps} if run.name.endswith(TRIAL) else {}
-    return tier | capped | {"seed": run.config["seed"], "examples": sha256_json(examples)[:6]}
+    return tier | capped | {"seed": run.config["seed"], "examples_digest": sha256_json(examples)[:6]}
 
 
 def _at(settings: Json, dotted: str) -> object:

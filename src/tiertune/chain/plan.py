@@ -71,14 +71,17 @@ def _changes(old: Request, new: Request) -> Iterator[str]:
     for role in sorted(old.inputs.keys() | new.inputs.keys()):
         if old.inputs.get(role) != new.inputs.get(role):
             change = "is new" if role not in old.inputs else "changed" if role in new.inputs else "is gone"
-            yield f"{role} {change}"
+            yield f"{role.removeprefix('raw/')} {change}"
 
 
 def _changed_settings(old: Json, new: Json) -> Iterator[str]:
     """An earlier release keyed a download on its whole address."""
     old, new = (split_secrets(settings)[0] for settings in (old, new))
     for key, (before, after) in differences(old, new, absent="default").items():
-        yield f"{key} went from {before} to {after}"
+        if before == "default" and isinstance(after, dict | list):
+            yield f"{key} is new"
+        else:
+            yield f"{key} went from {before} to {after}"
 
 
 def _listed(reasons: list[str]) -> str:

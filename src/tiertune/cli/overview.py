@@ -51,7 +51,7 @@ def _runs_table(report: Json) -> Iterator[str]:
             value = scores and scores["tuned"].get(metric)
             yield f"eval {metric}", "-" if value is None else term(metric).figure(value)
         if other_rows:
-            yield "eval rows", f"{scores['eval_rows']} of {scores['eval_set']}" if scores else "-"
+            yield "eval rows", f"{scores['eval_rows']} (set {scores['eval_set']})" if scores else "-"
         yield "where", ", ".join(run["published"]) or run["path"]
 
     rows = [[title for title, _ in cells(runs[0])], *([cell for _, cell in cells(run)] for run in runs)]
