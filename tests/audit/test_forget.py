@@ -193,9 +193,21 @@ def test_a_query_that_names_no_row_whole_deletes_nothing_and_fails(own, query):
     assert status == 1 and "not searched" in output and contents(own) == before
 
 
+def test_a_forgotten_id_is_not_traced_to_patients_whose_ids_begin_with_it(project):
+    project.write_rows([{"prompt": f"Case {n}?", "completion": "II", "who": f"PX{n}"} for n in range(1, 20)])
+    with project.config() as config:
+        config["data"]["sources"]["cases"]["group_by"] = "who"
+    corpus(project)
+    forget(project, "PX1")
+    project.write_rows(project.jsonl("cases.jsonl")[1:])
+    corpus(project)
+    traced = answer(project, "trace", "PX1")
+    assert traced["forgotten"] and traced["records"] == traced["raw_rows"] == traced["descendants"] == []
+
+
 def test_one_row_goes_without_the_rest_of_its_group(own):
     output = forget(own, "lesion of px90417 growing")
-    assert "2 other rows of the same groups stay" in output
+    assert "2 other rows stay, which share a group" in output
     kept = corpus(own)
     assert "growing" not in kept and "first line" in kept
 

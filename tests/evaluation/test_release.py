@@ -183,7 +183,8 @@ def test_production_may_be_of_the_first_release_and_containers_see_what_it_needs
     [
         ({"gates": [{"metric": "loss", "source": "nort", "at_most": 1}]}, "there is no source 'nort'"),
         ({"metrics": {"dose": "checks.py:dose"}}, "there is no file checks.py"),
-        ({"production": "../absent"}, "is not a tier's final/ folder"),
+        ({"production": "../absent"}, "there is no folder ../absent"),
+        ({"production": "."}, "is not a tier's final/ folder"),
         ({"production": "./results/tier1/final/"}, "the next training replaces"),
     ],
 )

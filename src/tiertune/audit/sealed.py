@@ -19,6 +19,7 @@ from tiertune.chain.seals import (
 )
 from tiertune.chain.signing import BUNDLE_SUFFIX, signed_statements
 from tiertune.chain.store import Damaged, Statement, checksum_line
+from tiertune.jobs import production
 from tiertune.jobs.models import FetchModel
 
 if TYPE_CHECKING:
@@ -121,7 +122,9 @@ def _check_links(
         others = [other for other in statements.values() if other is not statement]
         made = {digest for other in others for digest in (other.digest, *other.subjects.values())}
         inputs = statement.request.inputs
-        for role in (role for role in inputs if is_stored(statement.places[role])):
+        # The model that it was compared with has records of its own, which are no part of this chain.
+        own = (role for role in inputs if not role.startswith(production.ROLE))
+        for role in (role for role in own if is_stored(statement.places[role])):
             if inputs[role] not in made and inputs[role] not in given:
                 problem = f"names an input, {role}, that does not match the other records"
                 findings.fault(folder / PROVENANCE / f"{label}.json", problem)

@@ -22,12 +22,13 @@ _FATE = {
 }
 _MATCHED = {
     "copy": ", a copy of another row here",
+    "part of a word": ", which has it only inside a longer word",
     "generated": ", generated from it",
     "file only": ", which has it only in an unused column, a redacted text or its file's name",
 }
 _TIES = {
     "learnt": "learnt from it",
-    "holds": "holds it",
+    "holds": "is from a build that holds it",
     "replies": "has requests and replies that come from it; `forget` takes out only those",
     "measured": "has figures that come from it",
     "unknown": "may hold it: what it read is not on record",
@@ -73,8 +74,8 @@ def forget_lines(report: Json) -> Iterator[str]:
         yield f"... {len(report['rows'])} rows in all (--json lists them)"
     if report["group_mates"]:
         yield (
-            f"{report['group_mates']} other rows of the same groups stay. "
-            "Give a `group_by` value to forget a whole group."
+            f"{report['group_mates']} other rows stay, which share a group with one of these or with a copy. "
+            "Give that group's `group_by` value to forget it whole."
         )
     if report["deletions"]:
         yield "Deleted:" if report["receipt"] else "To be deleted:"

@@ -91,7 +91,10 @@ class _Reader:
 def trace(query: Query, raw: RawFiles, results: ResultsFolder) -> Trace:
     readers = list(_readers(results))
     folders = all_row_folders(results)
-    found = search(query, raw, folders, results, whole_words=False)
+    marks = Marks.read()
+    forgotten = marks.receipt_for(query.keys())
+    # Once P1 is forgotten no group has that name, and P10's rows would pass for hers.
+    found = search(query, raw, folders, results, whole_words=bool(forgotten))
     corpora = [(folder, folder.statement) for folder in found.stored if folder.statement and folder.is_corpus]
     sightings = []
     for folder, corpus in sorted(corpora, key=lambda one: one[1].finished, reverse=True):
@@ -118,7 +121,7 @@ def trace(query: Query, raw: RawFiles, results: ResultsFolder) -> Trace:
             _add_uses(here, corpus, reader, found.offspring, results)
         sightings += here
 
-    reach, marks = Reach(found, results), Marks.read()
+    reach = Reach(found, results)
     return Trace(
         records=sightings,
         not_searched=not_searched(found, raw, reach),
@@ -129,7 +132,7 @@ def trace(query: Query, raw: RawFiles, results: ResultsFolder) -> Trace:
         descendants=reach.descendants(),
         pushes=reach.pushes(),
         copies=reach.copies(),
-        forgotten=marks.receipt_for(query.keys()),
+        forgotten=forgotten,
     )
 
 

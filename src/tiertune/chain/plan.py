@@ -45,7 +45,7 @@ class Plan:
                 job.inputs()
             if isinstance(error, Damaged):
                 return str(error)
-            return "its last run did not finish" if job.log.exists() else _FIRST_RUN
+            return "its last run did not finish, or was deleted" if job.log.exists() else _FIRST_RUN
         if waits_for:
             changes = _changed_settings(receipt.request.settings, job.keyed_settings())
             return _listed([*changes, _FOLLOWS.format(", ".join(waits_for))])

@@ -19,6 +19,9 @@ from tiertune.jobs.model_files import ModelFiles
 from tiertune.jobs.models import MODEL, FetchModel, starts_without_records
 from tiertune.jobs.training import Publish, Train
 
+ROLE = "production/"
+"""Starts the role of each of its files among a job's inputs."""
+
 _KEY = "evaluation.production"
 _ENCODING = "encode/encoding.json"
 _TRAINED_IDS = "trained_ids.txt"
@@ -38,6 +41,8 @@ class ProductionModel:
         folder = expanded(str(config.evaluation.production))
         if TierOutput.at(str(folder), config.tiers):
             raise UserError(f"{_KEY}: the next training replaces {folder}. Name a copy outside results/.")
+        if not folder.is_dir():
+            raise UserError(f"{_KEY}: there is no folder {folder}. Put it back, or remove that key.")
         try:
             statements = {path.stem: Statement.read(path) for path in statement_files(folder)}
         except Damaged as error:
@@ -83,7 +88,7 @@ class ProductionModel:
             raise UserError(f"{_KEY}: {fault}. Copy the folder again.")
         files = {path.name: path for path in own} | self._records() | self._encoding_file(digests)
         files |= {f"base/{path.name}": path for path in (self._base(base, tier) if base else ())}
-        return {f"production/{role}": path for role, path in files.items()}
+        return {ROLE + role: path for role, path in files.items()}
 
     def outputs(self, digests: Digests) -> tuple[list[str], int | None]:
         """Its classes, and the size to which its embeddings grew."""
@@ -94,7 +99,7 @@ class ProductionModel:
     def trained_id_files(self, digests: Digests) -> tuple[dict[str, Path], bool]:
         """The lists of the rows that it and its ancestors were trained on, and whether all are here."""
         found = {
-            f"production/{label}/{_TRAINED_IDS}": self._stored(place, digest, digests)
+            f"{ROLE}{label}/{_TRAINED_IDS}": self._stored(place, digest, digests)
             for label, (place, digest) in self._trained_ids().items()
         }
         fetched = (one.request for one in self.statements.values() if one.request.stage == FetchModel.stage)
