@@ -101,7 +101,7 @@ def test_no_class_group_or_rejected_row_is_in_a_classifiers_bundle(tmp_path, tin
             "subgroups": ["patient"],
             "gates": [{"metric": "loss", "of": "production", "each": "patient", "at_most": 1}],
         }
-    project.set_tier(learning_rate=0.02)  # The report then rests on a run that is not this model's.
+    project.set_tier(max_steps=2)  # The report then reads a list of rows that is not this model's.
     project.build(Evaluate)
     assert MARK in (project / FINAL / "training_metadata.json").read_text()
     assert answer(project, "bundle", FINAL, "out.zip")["has_results"] and faults(project) == []

@@ -13,7 +13,7 @@ from tiertune.workflow.scaffold import write_project
 
 def answer(body):
     """Keeps to the brief, but for one case in four, which has the wrong age."""
-    if asked(body).startswith("Rubric"):
+    if "Rubric" in asked(body):
         return json.dumps({"reason": "Plausible.", "pass": True})
     brief = dict(re.findall(r"^([A-Z][\w ]+): (.+)$", asked(body), re.MULTILINE))
     sex, age = re.fullmatch(r"(\w+), aged (\d+) to \d+", brief["Patient"]).groups()

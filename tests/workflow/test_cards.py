@@ -100,6 +100,6 @@ if sys.orig_argv[2].endswith("train.py"):
 
 
 def test_without_several_cards_one_model_runs_at_a_time(project):
-    assert re.search(
-        r"local_models\W+1\b", project.snakemake("results/data/train.jsonl", "--cores", "4").stdout
-    )
+    project.snakemake("results/data/train.jsonl", "--cores", "4")
+    [log] = (project / ".snakemake/log").iterdir()
+    assert re.search(r"local_models\W+1\b", log.read_text())
