@@ -1,7 +1,6 @@
 """The report and its page, from fixed predictions and without a model."""
 
 import json
-from dataclasses import asdict
 from html.parser import HTMLParser
 from itertools import product
 
@@ -11,11 +10,11 @@ from support.reported import Answered, write_answers, write_background
 from tiertune.config.evaluation import METRICS, Evaluation
 from tiertune.evaluation.charts import BOTTOM, LEFT, RIGHT, TOP, chart
 from tiertune.evaluation.evidence import Evidence, Production
-from tiertune.evaluation.outcomes import Measurements, Outcome
+from tiertune.evaluation.outcomes import Measurements, Outcome, write_pairs
 from tiertune.evaluation.pages import headline, tier_page, tiers_page
 from tiertune.evaluation.report import build_report
 from tiertune.evaluation.tiers import compare_tiers
-from tiertune.files import read_json, sha256_json, write_json, write_jsonl
+from tiertune.files import read_json, read_jsonl, sha256_json, write_json, write_jsonl
 from tiertune.jobs.evaluation import Compare, Evaluate
 
 MARKUP = '"><script>alert(1)</script><img src=x>{{ 7 * 7 }}'
@@ -64,7 +63,8 @@ def digest(value):
 
 def test_known_outputs_change_only_with_the_stages_version(tmp_path):
     evidence = evidence_in(tmp_path)
-    outputs = [report_of(evidence), list(map(asdict, evidence.pairs))]
+    write_pairs(tmp_path / "predictions.jsonl", evidence.pairs)
+    outputs = [report_of(evidence), list(read_jsonl(tmp_path / "predictions.jsonl"))]
     comparison = compare_tiers({"tier1": evidence.pairs, "tier2": evidence.pairs[4:]}, seed=42)
     assert (Evaluate.version, digest(outputs)) == (3, "bd869db6f9d2")
     assert (Compare.version, digest(comparison)) == (3, "79edebd2d10e")
