@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from support.audited import builds
 from support.guides import Reader
 from support.project import CHECKOUT
 
@@ -32,8 +33,9 @@ def test_the_guides_work_as_they_are_written(tmp_path, tiny_llama):
     assert printed["tiertune eval"].count(" production, ") == 1
     assert len([line for line in printed["tiertune runs"].splitlines() if " tier1 " in line]) == 2
 
-    printed = reader.follow("shipping")
-    assert "train.tier1" not in printed["tiertune eval"] + printed["tiertune export"]
+    trained = builds(project, "train")
+    reader.follow("shipping")
+    assert builds(project, "train") == trained
     report = json.loads((project / "results/tier1/eval/report.json").read_text())
     assert report["decision"] == "ship" and "other_hospital" in report["tests"]
     assert report["in_production"]["rows_known"], "`store --free` must keep what that comparison needs"
