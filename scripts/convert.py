@@ -45,5 +45,5 @@ if __name__ == "__main__":
         job = Convert.from_command_line()
         job.require_passed_gates()
         run(job, partial(convert, job))
-        if warning := read_json(job.request().folder / REPORT).get("warning"):
+        if not job.store_only and (warning := read_json(job.folder / REPORT).get("warning")):
             log.warning("Warning: %s", warning)

@@ -1,6 +1,7 @@
 """Both exports as stages of the workflow."""
 
 import contextlib
+import re
 import shutil
 import subprocess
 import sys
@@ -27,6 +28,13 @@ def test_exports_are_checked_sealed_and_left_alone_once_built(exported):
         path.name for path in (exported / MERGED / "provenance").iterdir()
     }
     assert "Nothing to be done" in exported.snakemake(MERGED, GGUF).stdout
+
+
+def test_an_export_is_one_stage_on_the_terminal(exported):
+    (exported / GGUF).unlink()
+    shown = exported.snakemake(GGUF).stdout
+    assert re.findall(r"^\[.*?\] [\w.]+", shown, re.MULTILINE) == ["[1/1] convert.tier1"]
+    assert shown.count("reusing") == 1 and (exported / GGUF).is_file()
 
 
 @pytest.mark.parametrize("name", [GGUF, f"{MERGED}/model.safetensors"])

@@ -16,7 +16,7 @@ from tiertune.chain.plan import ROUTINE_REASON
 from tiertune.job_logs import JobLog, Progress
 from tiertune.logs import NOTICE
 from tiertune.workflow.screen import Screen
-from tiertune.workflow.stages import RunStage, Workflow
+from tiertune.workflow.stages import RunStage, Workflow, only_copies
 
 LOG_ONLY = "--log-only"
 
@@ -33,6 +33,7 @@ _HOW_IT_ENDED = re.compile(r"died with <Signals\.(\w+)|non-zero (exit status \d+
 class _Running:
     label: str
     log: JobLog
+    least_level: int
     started: float = field(default_factory=time.monotonic)
     reported: float = field(default_factory=time.monotonic)
     shown: Progress | None = None
@@ -47,6 +48,7 @@ class Console:
         self._running: dict[int, _Running] = {}
         self._causes: dict[int, str] = {}
         self._begun: list[int] = []
+        self._follower = threading.Thread(target=self._follow, daemon=True)
         self._has_failed, self._how_it_ended, self._speaker = False, "ended", ""
         handlers = logging.getLogger("snakemake.logging").handlers
         self._handler = next((each for each in handlers if each.name == "DefaultStreamHandler"), None)
@@ -107,24 +109,27 @@ class Console:
         rule = self._workflow.get_rule(rule_name)
         if rule.norun:
             return
-        if not self._begun:
-            threading.Thread(target=self._follow, daemon=True).start()
-        if number not in self._begun:
-            self._begun.append(number)
+        if self._follower.ident is None:
+            self._follower.start()
         self._causes.pop(number, None)
         jobs = [job for job in self._workflow.dag.needrun_jobs(exclude_finished=False) if not job.rule.norun]
         heading = ROUTINE_REASON.sub("", message or rule_name)
-        self.say(f"[{self._begun.index(number) + 1}/{len(jobs)}] {heading}")
-        self._speaker = heading.partition(":")[0]
+        label, copies = heading.partition(":")[0], only_copies(rule)
+        # To its reader, copying an export out of the store is the end of the stage that made it.
+        if not copies:
+            if number not in self._begun:
+                self._begun.append(number)
+            stages = sum(not only_copies(job.rule) for job in jobs)
+            self.say(f"[{self._begun.index(number) + 1}/{stages}] {heading}")
+            self._speaker = label
         if isinstance(rule.shellcmd, RunStage):
-            label = self._speaker
             log = Path(next(job.log[0] for job in jobs if job.jobid == number)).with_name(f"{label}.log")
             # Snakemake deletes the last run's log only later, and none for a rule that only copies.
             follower = JobLog(log)
-            if rule.input.get("stored") is None:
+            if not copies:
                 log.unlink(missing_ok=True)
             follower.read()
-            self._running[number] = _Running(label, follower)
+            self._running[number] = _Running(label, follower, logging.WARNING if copies else NOTICE)
 
     def _end(self, number: int) -> _Running | None:
         if job := self._running.pop(number, None):
@@ -169,7 +174,7 @@ class Console:
 
     def _relay(self, job: _Running) -> None:
         for entry in job.log.read():
-            if NOTICE <= entry.level < logging.ERROR:
+            if job.least_level <= entry.level < logging.ERROR:
                 named = job.label == self._speaker or entry.text.startswith(job.label)
                 text = entry.text if named else f"{job.label}: {entry.text}"
                 style = "yellow" if entry.level >= logging.WARNING else None

@@ -42,6 +42,11 @@ class RunStage(str):
         return self
 
 
+def only_copies(rule: Rule) -> bool:
+    """Whether the rule publishes what the one before it has put in the store."""
+    return isinstance(rule.shellcmd, RunStage) and rule.input.get("stored") is not None
+
+
 class StageRule:
     """A rule that runs a stage. Its first output is named after the job, as `train.{tier}.json` is."""
 
@@ -49,7 +54,7 @@ class StageRule:
         self.rule, self._project = rule, project
         self.job_class: type[Job] = rule.shellcmd.job_class
         self.on_device: bool = rule.shellcmd.on_device
-        self.only_copies = rule.input.get("stored") is not None
+        self.only_copies = only_copies(rule)
         # Snakemake deletes a job's log before it runs, so a rule that only copies names another.
         log = self.job({name: f"{{{name}}}" for name in rule.wildcard_names}).log
         rule.log_modifier = rule.output_modifier
