@@ -1,5 +1,7 @@
 """Multi-label and regression tiers, against transformers' losses and scikit-learn's metrics."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -9,6 +11,7 @@ from sklearn.preprocessing import MultiLabelBinarizer
 from transformers import AutoModelForSequenceClassification
 
 from support.project import ProjectFolder
+from tiertune.config.evaluation import Evaluation
 from tiertune.data.label_lists import label_set
 from tiertune.data.reasons import Rejected
 from tiertune.examples import Encoding, Examples
@@ -30,11 +33,20 @@ def evaluated(path, model, problem_type, labels):
     settings = {"task": "classification", "problem_type": problem_type, "eval_each_epoch": True}
     project = ProjectFolder.create(path, model, rows, num_epochs=4, learning_rate=0.003, **settings)
     project.build(Evaluate)
+    assert_warns_of_just_the_gates_that_cannot_be_measured(project)
     return (
         project,
         project.json("results/tier1/eval/report.json"),
         project.jsonl("results/tier1/eval/predictions.jsonl"),
     )
+
+
+def assert_warns_of_just_the_gates_that_cannot_be_measured(project):
+    asked = {"accuracy", "macro_f1", "micro_f1", "mae", "r2", "exact_match", "stop_rate", "loss"}
+    gated = Evaluation(gates=[{"metric": metric, "at_least": 0} for metric in asked])
+    warnings = gated.hopeless_gates("tier1", project.job(Evaluate).tier)
+    measured = project.json("results/tier1/eval/report.json")["tuned"].keys()
+    assert {re.search(r"no metric (\w+)", warning)[1] for warning in warnings} == asked - measured
 
 
 def assert_transformers_loss(project, report, as_labels):

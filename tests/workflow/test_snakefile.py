@@ -52,6 +52,14 @@ def test_a_built_target_is_left_alone_until_its_input_changes_whatever_the_clock
     assert re.search(r"ingest\.cases: .*cases\.jsonl changed", project.snakemake("-n", CORPUS).stdout)
 
 
+def test_a_gate_that_could_never_pass_is_named_before_the_first_stage(project):
+    project.set_tier("sorter", model="org/model", task="classification")
+    with project.config() as config:
+        config["evaluation"] = {"gates": [{"metric": "exact_match", "at_least": 0.8}]}
+    opening = project.snakemake(CORPUS).stdout.partition("[1/")[0]
+    assert re.findall(r"(\w+) has no metric exact_match.* such as accuracy", opening) == ["sorter"]
+
+
 def test_a_second_run_in_one_folder_is_refused(project):
     with lock(project / RUN_LOCK, wait=False):
         assert "Another run" in only_error(project.snakemake(CORPUS, check=False))

@@ -1,7 +1,9 @@
 """The `evaluation` section: how each tier is compared with its base model."""
 
 import re
+from collections.abc import Iterator
 from difflib import get_close_matches
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -9,6 +11,7 @@ from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from tiertune.config.descent import expanded
 from tiertune.config.section import Name, Section
+from tiertune.config.tokens import Tokens
 
 FRACTIONS = (
     *("token_accuracy", "accuracy", "macro_f1", "exact_match", "rouge_l", "chrf"),
@@ -20,6 +23,15 @@ METRICS = (
 )
 VALID_JSON, ALL_FIELDS, FIELD = "valid_json", "all_fields", "field."
 """The metrics of `json_fields`. The last starts the name of each field's own."""
+_OF_TEXT = (
+    *("exact_match", "rouge_l", "chrf", "length_difference", "answer_length", "stop_rate", "loop_rate"),
+    *("preference_accuracy", "preference_margin", "ranking_accuracy"),
+)
+_OF_ANSWERS = {
+    "single_label": ("accuracy", "macro_f1"),
+    "multi_label": ("accuracy", "macro_f1", "micro_f1"),
+    "regression": ("mae", "rmse", "r2"),
+}
 _SWITCHES = {"general_loss": "forgetting", "memorisation": "memorisation"}
 
 
@@ -142,6 +154,17 @@ class Evaluation(Section):
     def json_metrics(self) -> list[str]:
         fields = [FIELD + name for name in self.json_fields]
         return [ALL_FIELDS, VALID_JSON, *fields] if fields else []
+
+    def hopeless_gates(self, name: str, tier: Tokens) -> Iterator[str]:
+        """A warning for each gate whose metric is of another kind of answer than this tier gives."""
+        own = [*_OF_TEXT, *self.json_metrics, *(_OF_ANSWERS["single_label"] if self.label else ())]
+        if tier.task == "classification":
+            own = [*_OF_ANSWERS[tier.problem_type or "single_label"]]
+        others = {*_OF_TEXT, *self.json_metrics, *chain(*_OF_ANSWERS.values())} - {*own}
+        for metric in dict.fromkeys(gate.metric for gate in self.gates if gate.metric in others):
+            needs_label = tier.task != "classification" and metric in _OF_ANSWERS["single_label"]
+            remedy = "Set `evaluation.label`" if needs_label else f"Use another, such as {own[0]}"
+            yield f"{name} has no metric {metric}, so the gate on it will fail. {remedy}."
 
     @model_validator(mode="after")
     def _refuse_what_is_not_measured(self) -> Self:

@@ -96,6 +96,9 @@ class Invocation:
         forward_stops(str(self.snapshot), on_cluster=self._workflow.non_local_exec)
         if self._workflow.touch:
             log.warning("--touch changes only file times. Tiertune's stages stay due, whatever follows.")
+        for name, tier in self.project.config.tiers.items():
+            for warning in self.project.config.evaluation.hopeless_gates(name, tier):
+                log.warning("Warning: %s", warning)
         scheduler = self._workflow.scheduler
         if self._workflow.local_exec:
             self._job_prefix = IGNORING_THE_TERMINAL
