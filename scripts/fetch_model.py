@@ -10,7 +10,7 @@ from tiertune.chain.pins import read_pin, write_pin
 from tiertune.chain.runner import Work, run
 from tiertune.chain.seals import INHERITED
 from tiertune.errors import UserError, exit_on_user_error
-from tiertune.files import atomic, write_json
+from tiertune.files import atomic, size_in_words, write_json
 from tiertune.jobs.models import FetchModel
 
 log = logging.getLogger("tiertune.fetch_model")
@@ -30,7 +30,7 @@ def download(job: FetchModel) -> tuple[list[Path], list[Path]]:
             from tiertune.training.preflight import check_download, refuse
 
             refuse(check_download(tier, model.folder, model.missing_bytes))
-        log.info("Downloading %s (%.1f GB)", tier.model, model.missing_bytes / 1e9)
+        log.info("Downloading %s (%s)", tier.model, size_in_words(model.missing_bytes))
     files = model.download(weights=True)
     write_pin("models", tier.model, tier.revision, model.commit)
     return files, model.download_notices()

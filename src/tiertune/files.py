@@ -30,6 +30,10 @@ def files_under(folder: Path) -> dict[str, Path]:
     return dict(sorted(found.items()))
 
 
+def size_in_words(count: int) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+
+
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 

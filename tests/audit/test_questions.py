@@ -107,6 +107,11 @@ def test_trace_knows_replaced_models_and_rows_that_a_capped_run_never_reached(ne
     assert now.count("not_reached") == len(next_week.jsonl("results/data/train.jsonl")) - 12 - 1
 
 
+def test_trace_shows_a_row_once_however_many_corpora_hold_it(next_week):
+    output = command(next_week, "trace", "about the lung")[1]
+    assert (output.count("notes.csv, line 5"), output.count(": in the training set")) == (1, 2)
+
+
 def test_trace_does_not_answer_from_an_altered_store(built):
     flip_byte(*built.path.glob("results/store/train/*/trained_ids.txt"))
     status, output = command(built, "trace", "liver")
@@ -128,6 +133,8 @@ def test_store_frees_only_what_nothing_rests_on_and_only_when_asked(next_week, u
 
     with lock(project / "results/store/run.lock", wait=False):
         assert "A run is at work" in command(project, "store", "--free")[1]
+    told = command(audited.copy(project, tmp_path / "twin"), "store", "--free")[1].splitlines()
+    assert [line.split()[-2] for line in told if line.startswith("freed")] == [one["path"] for one in unused]
     assert answer(project, "store", "--free")["freed"] == unused
     assert (
         builds(project, "train").keys()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from tiertune.files import Json
+from tiertune.files import Json, size_in_words
 
 _ROWS_SHOWN = 10
 
@@ -54,9 +54,9 @@ def comparison(report: Json) -> Iterator[str]:
 
 
 def inventory(report: Json) -> Iterator[str]:
-    for build in report["builds"]:
-        name = build["name"] or "-"
-        yield f"{build['state']:<10}  {size(build['bytes']):>9}  {build['made']}  {build['path']}  {name}"
+    for build in (*report["builds"], *(build | {"state": "freed"} for build in report["freed"])):
+        name, size = build["name"] or "-", size_in_words(build["bytes"])
+        yield f"{build['state']:<10}  {size:>9}  {build['made']}  {build['path']}  {name}"
     if report["freed"]:
         yield f"Freed {len(report['freed'])} builds, {_size(report['freed'])}."
     for state, option in (("unused", "--free"), ("unfinished", "--free-unfinished")):
@@ -101,9 +101,5 @@ def _short(value: object) -> str:
     return "none" if value is None else re.sub(r"\b([0-9a-f]{12})[0-9a-f]{28,}\b", r"\1", str(value))
 
 
-def size(count: int) -> str:
-    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
-
-
 def _size(builds: Sequence[Json]) -> str:
-    return size(sum(build["bytes"] for build in builds))
+    return size_in_words(sum(build["bytes"] for build in builds))

@@ -36,8 +36,13 @@ _TIES = {
 
 
 def trace_lines(report: Json) -> Iterator[str]:
+    by_heading: dict[tuple[str, ...], list[Json]] = {}
     for row in report["records"]:
-        yield from _sighting(row)
+        by_heading.setdefault((_place(row), *_quoted(row)), []).append(row)
+    for heading, in_each_corpus in by_heading.items():
+        yield from heading
+        for row in in_each_corpus:
+            yield from _in_its_corpus(row)
     current = {
         (row["source"], row["file"], row["line"], row["id"]) for row in report["records"] if row["current"]
     }
@@ -95,16 +100,14 @@ def forget_lines(report: Json) -> Iterator[str]:
         )
 
 
-def _sighting(row: Json) -> Iterator[str]:
+def _in_its_corpus(row: Json) -> Iterator[str]:
     original = f" of {row['duplicate_of']}" if row["duplicate_of"] else ""
     reason = f" ({row['reason']}{original})" if row["reason"] else ""
     corpus = "the current corpus" if row["current"] else f"the corpus {row['corpus']}"
-    yield _place(row)
-    yield from _quoted(row)
     yield f"  {corpus}: {_STATUS[row['status']]}{reason}"
     for use in row["uses"]:
         reason = f" ({use['reason']})" if use["reason"] and use["fate"] != "rejected" else ""
-        yield f"  {use['tier']} ({use['model'] or 'no model yet'}): {_FATE[use['fate']]}{reason}"
+        yield f"    {use['tier']} ({use['model'] or 'no model yet'}): {_FATE[use['fate']]}{reason}"
 
 
 def _place(row: Json) -> str:

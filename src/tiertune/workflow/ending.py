@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from tiertune.audit.formatting import size
 from tiertune.audit.inventory import list_builds
 from tiertune.audit.results_folder import ResultsFolder
 from tiertune.chain.plan import Plan
 from tiertune.chain.project import RESULTS, STORE, Project
 from tiertune.chain.store import Damaged
 from tiertune.errors import UserError
-from tiertune.files import read_json
+from tiertune.files import read_json, size_in_words
 from tiertune.jobs.evaluation import Evaluate
 
 _WORTH_A_MENTION_BYTES = 5e9
@@ -35,7 +34,8 @@ def ending(project: Project, built: Sequence[Path]) -> Iterator[str]:
 def unused_builds(project: Project) -> Iterator[str]:
     builds = list_builds(ResultsFolder(RESULTS.absolute()), project.config)
     if (unused := sum(build.bytes for build in builds if build.state == "unused")) >= _WORTH_A_MENTION_BYTES:
-        yield f"Earlier builds that nothing uses take {size(unused)}. `tiertune store --free` deletes them."
+        size = size_in_words(unused)
+        yield f"Earlier builds that nothing uses take {size}. `tiertune store --free` deletes them."
 
 
 def _next_step(project: Project, results: Sequence[Path]) -> Iterator[str]:
