@@ -101,7 +101,7 @@ def test_init_with_data_gives_a_project_for_that_file_alone(tmp_path, name):
     (tmp_path / "local").mkdir()
     (tmp_path / name).write_text(table("question,answer"))
     status, said = command(tmp_path, "init", "project", "--data", name, "--model", "local")
-    assert status == 0 and "20 as chat" in said
+    assert status == 0 and "20 as chat" in said and "Next: cd project" in said
 
     project = ProjectFolder(tmp_path / "project")
     assert not (project / "recipes").exists()
@@ -135,7 +135,7 @@ def test_init_names_the_columns_that_need_templates_and_its_lines_then_work(tmp_
 def test_init_takes_no_row_for_the_header_of_a_table_with_an_unnamed_index(tmp_path):
     (tmp_path / "rows.csv").write_text(",Findings,Stage\n0,small mass,I\n1,large mass,II\n")
     said = command(tmp_path, "init", ".", "--data", "rows.csv")[1]
-    assert "Its columns are: column 1, Findings, Stage." in said
+    assert "Its columns are: column 1, Findings, Stage." in said and "Next:" not in said
     assert "mass" not in said + (tmp_path / "config.yaml").read_text()
 
 

@@ -52,7 +52,8 @@ def _init_for_data(folder: Path, data: Path, model: str | None) -> None:
 
     own = OwnConfig.for_file(data, model, folder)
     wrote = [f"Wrote {path}" for path in write_files(folder, own.text.encode())]
-    next_step = f"Next: cd {shlex.quote(str(folder))} && snakemake --cores 1"
+    when = "Next" if own.is_complete else "Once that is put right"
+    next_step = f"{when}: cd {shlex.quote(str(folder))} && snakemake --cores 1"
     typer.echo("\n".join(map(printable_line, [*wrote, *own.findings(), next_step])))
 
 

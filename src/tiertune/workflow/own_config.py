@@ -59,6 +59,11 @@ class OwnConfig:
         )
         return cls(text, seen)
 
+    @property
+    def is_complete(self) -> bool:
+        """Whether a run could read any row of the file."""
+        return bool(self.seen.kinds) and not self.seen.needs_setting
+
     def findings(self) -> Iterator[str]:
         seen = self.seen
         if seen.needs_setting:
