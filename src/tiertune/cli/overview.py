@@ -1,6 +1,5 @@
 """Commands that say where a project stands."""
 
-import json
 from collections.abc import Iterator
 
 import typer
@@ -63,8 +62,8 @@ def _runs_table(report: Json) -> Iterator[str]:
 
 
 def _spelt(value: object) -> str:
-    if value is None:
-        return "-"
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    from tiertune.evaluation.pages.background import spelt
+
+    text = "-" if value is None else spelt(value)
     half = _WIDEST_SETTING // 2 - 2
     return text if len(text) <= _WIDEST_SETTING else f"{text[:half]}...{text[-half:]}"

@@ -8,7 +8,8 @@ from typing import Any
 from tiertune.config import Tier
 from tiertune.errors import UserError
 from tiertune.examples import Encoding
-from tiertune.files import Json, read_json
+from tiertune.files import Json
+from tiertune.modeling.config_files import read_config
 from tiertune.modeling.prompts import Prompts
 from tiertune.modeling.prompts.images import ImageTokens
 from tiertune.modeling.prompts.template import with_thinking_switch
@@ -42,7 +43,7 @@ def load_prompts(
     model_folder: Path, tier: Tier, *, conversations: bool = True, image_folder: Path = Path()
 ) -> Prompts:
     """The base model's tokenizer with the tier's template. A corpus of plain texts needs no template."""
-    _check_task(config := _config(model_folder, "config.json"), tier)
+    _check_task(config := read_config(model_folder / "config.json"), tier)
     tokenizer = load_tokenizer(model_folder, tier)
     if tokenizer.eos_token is None and (tier.task != "classification" or tokenizer.pad_token is None):
         raise UserError(
@@ -55,20 +56,20 @@ def load_prompts(
         if (
             conversations and not tokenizer.chat_template
         ):  # Some vision models give it to the processor alone.
-            tokenizer.chat_template = _config(model_folder, "chat_template.json").get("chat_template")
+            tokenizer.chat_template = read_config(model_folder / "chat_template.json").get("chat_template")
         tokenizer.chat_template = with_thinking_switch(_template(tokenizer, tier, conversations)) or None
     images = ImageTokens(model_folder, tier, image_folder) if config.get("vision_config") else None
     return Prompts(tokenizer, tier, images)
 
 
 def text_config(model_folder: Path) -> Json:
-    config = _config(model_folder, "config.json")
+    config = read_config(model_folder / "config.json")
     return config.get("text_config") or config
 
 
 def describe_encoding(model_folder: Path, prompts: Prompts, classes: list[str]) -> Encoding:
     tokenizer, task = prompts.tokenizer, prompts.settings.task
-    declared = _config(model_folder, "generation_config.json").get("eos_token_id")
+    declared = read_config(model_folder / "generation_config.json").get("eos_token_id")
     stops = [tokenizer.eos_token_id, *(declared if isinstance(declared, list) else [declared])]
     if task == "chat" and tokenizer.chat_template:
         control = prompts.text.control_tokens
@@ -165,13 +166,3 @@ def _template(tokenizer: Any, tier: Tier, needed: bool) -> str:
             f"`chat_template` to {'`chatml`, ' if has_chatml else ''}`plain` or a Jinja file."
         )
     return ""
-
-
-def _config(folder: Path, name: str) -> Json:
-    try:
-        config: Json = read_json(folder / name)
-    except FileNotFoundError:
-        return {}
-    except ValueError as error:
-        raise UserError(f"{folder / name} is not valid JSON ({error}). Fetch the model again.") from None
-    return config

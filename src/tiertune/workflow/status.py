@@ -19,7 +19,8 @@ from tiertune.jobs.quantized import GateQuantized
 
 
 def status(project: Project) -> Json:
-    running, plan = {label: _log(label) for label in _running()}, Plan()
+    # A part of another job has no log of its own.
+    running, plan = {label: log for label in _running() if (log := _log(label)).path.exists()}, Plan()
     jobs = []
     for job in _jobs(project):
         try:
@@ -80,9 +81,7 @@ def _running() -> Iterator[str]:
     for work in sorted(STORE.glob(f"*/*{UNFINISHED}")):
         with suppress(Damaged, FileNotFoundError):
             if is_held(work.with_suffix(".lock")):
-                label = f"{work.parent.name}.{Statement.read(work / PLANNED).name}"
-                if _log(label).path.exists():  # A part of another job has no log of its own.
-                    yield label
+                yield f"{work.parent.name}.{Statement.read(work / PLANNED).name}"
 
 
 def _log(label: str) -> JobLog:

@@ -19,7 +19,8 @@ import numpy as np
 from tiertune.config import Tier
 from tiertune.errors import UserError
 from tiertune.examples import Image
-from tiertune.files import Json, read_json, write_json
+from tiertune.files import Json, write_json
+from tiertune.modeling.config_files import read_config
 from tiertune.modeling.prompts.text import Ids, Unencodable
 from tiertune.modeling.prompts.tokenizer import load_tokenizer
 
@@ -73,7 +74,7 @@ class ImageTokens:
                 shutil.copyfile(self._model_folder / name, folder / name)
         settings, named = json.loads(self.processing), {"processor_class": type(self.processor).__name__}
         write_json(folder / _OF_IMAGES, settings | named)
-        if "image_processor" in (whole := _read(folder / _OF_ALL)):
+        if "image_processor" in (whole := read_config(folder / _OF_ALL)):
             write_json(folder / _OF_ALL, whole | named | {"image_processor": settings})
 
     def _ids(self, file: Path) -> Ids:
@@ -129,8 +130,8 @@ def load_processor(folder: Path, tier: Tier, processing: str) -> Any:
     import transformers
     from transformers.models.auto.processing_auto import PROCESSOR_MAPPING_NAMES
 
-    stated = _read(folder / _OF_IMAGES) | _read(folder / _OF_ALL)
-    usual = PROCESSOR_MAPPING_NAMES.get(_read(folder / "config.json").get("model_type", ""))
+    stated = read_config(folder / _OF_IMAGES) | read_config(folder / _OF_ALL)
+    usual = PROCESSOR_MAPPING_NAMES.get(read_config(folder / "config.json").get("model_type", ""))
     kind = getattr(transformers, stated.get("processor_class") or usual or "", None)
     parts = {"image_processor": image_processor(processing), "tokenizer": load_tokenizer(folder, tier)}
     if kind is None or {*kind.get_attributes()} - {"video_processor"} != parts.keys():
@@ -163,11 +164,4 @@ def _size_within(pixels: int, processor: Any, tier: Tier) -> Json:
 
 
 def _settings(folder: Path) -> Json:
-    return _read(folder / _OF_ALL).get("image_processor") or _read(folder / _OF_IMAGES)
-
-
-def _read(path: Path) -> Json:
-    try:
-        return read_json(path) if path.is_file() else {}
-    except ValueError as error:
-        raise UserError(f"{path} is not valid JSON ({error}). Fetch the model again.") from None
+    return read_config(folder / _OF_ALL).get("image_processor") or read_config(folder / _OF_IMAGES)
