@@ -47,6 +47,7 @@ install-gpu:
 	@TORCH_CUDA=$(TORCH_CUDA) $(BIN)/python envs/check_torch.py $(or $(BUILD_$*),any) >/dev/null \
 		|| { echo "Remove .venv, and run this again." >&2; exit 1; }
 	@$(BIN)/uv pip install --quiet --python .venv/bin/python --system-certs --no-deps --editable .
+	@$(BIN)/python -m compileall -q src
 	@touch $@
 
 test: .venv/installed-dev

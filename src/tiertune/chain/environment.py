@@ -102,6 +102,7 @@ def _cpu_name() -> str:
     return platform.processor() or platform.machine()
 
 
+@cache
 def _commit() -> str | None:
     """Of the checkout, or of the git URL that the package was installed from."""
     checkout = tiertune.SNAKEFILE.parent

@@ -48,7 +48,7 @@ class Request:
 
     @property
     def key(self) -> str:
-        return sha256_json(asdict(self))
+        return sha256_json(vars(self))
 
     @property
     def folder(self) -> Path:

@@ -105,7 +105,8 @@ def _resample(totals: Array, value: Callable[[Array], Array], seed: int) -> tupl
     drawn = []
     for done in range(0, RESAMPLES, at_once):
         draws = random.integers(count, size=(min(at_once, RESAMPLES - done), count))
-        times_drawn = np.array([np.bincount(draw, minlength=count) for draw in draws], dtype=np.float64)
+        cells = draws + count * np.arange(len(draws))[:, None]
+        times_drawn = np.bincount(cells.ravel(), minlength=draws.size).reshape(draws.shape).astype(np.float64)
         drawn.append(value(times_drawn @ totals))
     before, after = np.concatenate(drawn, axis=1)
     # Plain percentiles are too close together on few groups. This widens them as Student's t would.

@@ -8,6 +8,7 @@ import base64
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import PurePosixPath
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
@@ -37,12 +38,9 @@ def render(
 
     `script` names a file among the templates. The page's policy lets nothing else run.
     """
-    loader = ChoiceLoader([PackageLoader(package), PackageLoader(__name__)])
-    environment = Environment(
-        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {"commas": "{:,}".format, "counted": counted, "share": share, **(filters or {})}
-    code = loader.get_source(environment, script)[0] if script else ""
+    environment = _environment(package, *(filters or {}).items())
+    assert environment.loader
+    code = environment.loader.get_source(environment, script)[0] if script else ""
     return environment.get_template(template).render(
         values,
         tabs=list(_tabs(folder, tiers)),
@@ -57,6 +55,17 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
 
 def share(part: float, whole: float = 1) -> str:
     return f"{part / (whole or 1):.1%}"
+
+
+@cache
+def _environment(package: str, *filters: tuple[str, Callable[..., object]]) -> Environment:
+    """It keeps the templates that it has compiled, which is most of the work of a small page."""
+    loader = ChoiceLoader([PackageLoader(package), PackageLoader(__name__)])
+    environment = Environment(
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"commas": "{:,}".format, "counted": counted, "share": share, **dict(filters)}
+    return environment
 
 
 def _tabs(here: str, tiers: Sequence[str]) -> Iterator[Tab]:
