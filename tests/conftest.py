@@ -1,3 +1,4 @@
+import gc
 import os
 import socket
 from pathlib import Path
@@ -13,7 +14,16 @@ collect_garbage_rarely()
 disable_telemetry()
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+# No test cuts the power, and a tiny build flushes a hundred files. Other processes still do.
+os.fsync = lambda descriptor: None
+
 pytest_plugins = ["support.skips"]
+
+
+def pytest_runtest_setup():
+    """Stages collect garbage to free a model, and would walk the libraries' own objects each time."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -40,7 +40,7 @@ def next_week(unbroken, tmp_path_factory):
     notes.write_bytes(notes.read_bytes().replace(b"the liver", b"the pancreas"))
     project.set_tier(max_steps=3)
     project.set_tier("tier2", model="a secret/model")
-    project.snakemake(audited.FINAL)
+    project.build(Publish)
     return project
 
 

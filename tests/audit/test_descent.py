@@ -39,7 +39,8 @@ def family(tmp_path_factory, tiny_llama):
         config["data"]["sources"]["cases"]["split"] = "train"
         config["data"]["sources"]["notes"] = {"path": "notes.jsonl", "split": "train"}
     project.set_tier("child", start_from="tier1", **QUICK)
-    project.snakemake(CHILD)
+    assert {"train.tier1", "train.child"} <= audited.jobs_run(project.snakemake("--dry-run", CHILD))
+    project.build(Publish, "child")
     return project
 
 

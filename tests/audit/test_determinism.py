@@ -4,6 +4,7 @@ import pytest
 
 from support import audited
 from support.audited import FINAL, builds, command, flip_byte, lasting_bytes
+from tiertune.jobs.training import Publish
 
 WEIGHTS = f"{FINAL}/adapter_model.safetensors"
 
@@ -23,7 +24,7 @@ def test_another_seed_gives_other_weights_from_the_same_corpus(built, unbroken):
             side: {"path": str(unbroken / f"results/data/{side}.jsonl"), "split": side}
             for side in ("train", "eval")
         }
-    built.snakemake(FINAL)
+    built.build(Publish)
     assert builds(built, "train").keys() > builds(unbroken, "train").keys()
     report = audited.answer(built, "diff", unbroken / FINAL, FINAL)
     assert report["rows"] == {"added": [], "removed": [], "moved": []}

@@ -83,7 +83,7 @@ def create(path, model, count, *, hers):
 def clinic(tmp_path_factory, tiny_llama):
     """Two weeks of tiers, reports and exports."""
     project = create(tmp_path_factory.mktemp("clinic") / "project", tiny_llama, 8, hers=True)
-    project.snakemake(FINAL)
+    project.snakemake("results/data/train.jsonl")  # For its own files, which `forget` must reach too.
     for count in (8, 10):
         write_sources(project, count, hers=True)
         project.build(Compare, "all")
@@ -138,7 +138,7 @@ def test_a_forgotten_patient_is_in_no_byte_and_the_next_weights_never_had_her(ow
     assert {path.read_bytes() for path in weights} == {apart}
 
     trained = builds(own, "train")
-    own.snakemake(FINAL)
+    own.snakemake("results/data/train.jsonl")
     own.build(Compare, "all")
     own.build(Convert, "child")
     assert files_with(own, *traces) == [] and trained.items() < builds(own, "train").items()

@@ -37,6 +37,7 @@ def kill_in_a_brief_moment(project, target, pattern, undo):
     pytest.fail(f"never saw {pattern}")
 
 
+@pytest.mark.system
 def test_run_broken_in_every_way_ends_with_the_unbroken_runs_bytes(unbroken, tiny_llama, tmp_path):
     """One build takes all the blows in turn, since each start of the trainer costs seconds."""
     project = audited.create(tmp_path / "project", tiny_llama)

@@ -9,6 +9,7 @@ from support.corpora import prose
 from support.project import ProjectFolder, staging_rows
 from tiertune.audit.conditions import MEMORY_VARIABLE
 from tiertune.jobs.data import Curate
+from tiertune.jobs.export import Merge
 from tiertune.jobs.training import Publish, Train
 from tiertune.training.run import Run
 
@@ -77,7 +78,7 @@ def test_a_training_is_published_though_its_model_went_after_the_first_step(
 
 def test_a_failed_export_leaves_the_earlier_one(built):
     merged = "results/tier1/merged"
-    built.snakemake(merged)
+    built.build(Merge)
     checksums = (built / merged / "SHA256SUMS").read_bytes()
     with built.config() as config:
         config["export"] = {"precision": "bf16", "tolerance": 1e-15}

@@ -7,6 +7,8 @@ import tiertune
 from support import audited
 from support.audited import FINAL, REPORT, builds, command, flip_byte, jobs_run, lasting_bytes
 from support.project import CHECKOUT
+from tiertune.chain.environment import package_versions
+from tiertune.jobs.training import Publish
 
 CORPUS = "results/data/train.jsonl"
 NOTHING = "Nothing to be done"
@@ -50,11 +52,13 @@ def test_reinstalling_reruns_nothing_and_other_code_or_packages_are_reported(bui
     assert all(part in report for part in ("train.tier1", "the code went from", "peft went from", "to 99.0"))
 
 
-def test_strict_mode_retrains_when_a_package_changes(elsewhere, tmp_path):
+def test_strict_mode_retrains_when_a_package_changes(elsewhere, tmp_path, monkeypatch):
     project = audited.copy(elsewhere, tmp_path / "project")
     assert NOTHING in project.snakemake(FINAL).stdout
-    done = project.snakemake(FINAL, env=with_package(tmp_path / "site", "orjson", "99.0"))
-    assert "train.tier1: environment.orjson went from" in done.stdout
+    plan = project.snakemake("--dry-run", FINAL, env=with_package(tmp_path / "site", "orjson", "99.0"))
+    assert "train.tier1: environment.orjson went from" in plan.stdout
+    monkeypatch.setitem(package_versions(), "orjson", "99.0")
+    project.build(Publish)
     assert len(builds(project, "train")) == 2
 
 

@@ -11,7 +11,7 @@ from tiertune.chain.plan import Plan
 from tiertune.chain.runner import run
 from tiertune.jobs.evaluation import Evaluate
 from tiertune.jobs.models import TierJob
-from tiertune.jobs.training import Publish
+from tiertune.jobs.training import Publish, Train
 
 EVAL, LOOSE = "results/tier1/eval", "results/elsewhere/model.bin"
 
@@ -45,6 +45,7 @@ def stale(project, *path):
 
 def test_a_retrain_calls_the_report_and_the_exports_stale_and_so_does_verify(exported):
     exported.set_tier(max_steps=1)
+    exported.build(Train)
     said = exported.snakemake(FINAL).stdout
     for path in (EVAL, LOOSE):
         assert said.count(f"{path} is stale: it was made from an earlier {FINAL}, which was another") == 1

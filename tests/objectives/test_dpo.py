@@ -41,6 +41,7 @@ def test_the_step_is_trls_however_it_is_split(kind):
         assert_same_step(computed(stepper, examples), expected, 1e-3)
 
 
+@pytest.mark.system
 def test_two_ranks_compute_trls_step():
     assert on_two_ranks("support.pairs").count("agrees on") == 4
 

@@ -13,6 +13,7 @@ from unittest import mock
 import yaml
 
 import tiertune
+from support.warm import run_warm
 from tiertune.chain.plan import Plan
 from tiertune.chain.project import Project
 from tiertune.config import load_config
@@ -113,10 +114,12 @@ class ProjectFolder:
                         runpy.run_path(script, run_name="__main__")
             return self.path / target.folder
 
-    def _run(self, command, *, check=True, env=None, **options):
-        environment = os.environ | (env or {})
-        done = subprocess.run(
-            command, cwd=self.path, env=environment, text=True, stdout=subprocess.PIPE, **options
-        )
+    def _run(self, command, *, stderr, check=True, env=None, **options):
+        """A command with variables or options of its own gets a new Python."""
+        if env or options:
+            piped = {"text": True, "stdout": subprocess.PIPE, "stderr": stderr}
+            done = subprocess.run(command, cwd=self.path, env=os.environ | (env or {}), **piped, **options)
+        else:
+            done = run_warm(command, cwd=self.path, stderr=stderr)
         assert not check or done.returncode == 0, done.stdout + (done.stderr or "")
         return done

@@ -8,8 +8,12 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import Qwen3_5Config
 
+from support.audited import builds, command
+from support.corpora import refusal
 from support.model_hub import REPOSITORY, serving
 from tiertune.config import Tier
+from tiertune.jobs.models import FetchModel
+from tiertune.jobs.tokens import Encode
 from tiertune.jobs.training import Publish, Train
 from tiertune.modeling.architecture import skeleton
 from tiertune.modeling.device import Runtime
@@ -68,7 +72,10 @@ def test_a_hub_model_is_pinned_and_the_token_is_sent_but_never_written(project, 
         # On a replacement machine the cache is empty, and the branch has moved on.
         hub.main = "b" * 40
         shutil.rmtree(project / "cache")
-        assert "examples in 1 steps" not in project.snakemake("results/tier1/final", env=variables).stdout
+        fetched = builds(project, "fetch_model")
+        project.snakemake(FETCHED, env=variables)
+    assert "Nothing to be done" in project.snakemake("results/tier1/final", env=variables).stdout
+    assert builds(project, "fetch_model") == fetched
     assert [path.name for path in (project / "cache").glob("hub/*/snapshots/*")] == ["a" * 40]
     adapter = project.json("results/tier1/final/adapter_config.json")
     assert (adapter["base_model_name_or_path"], adapter["revision"]) == (REPOSITORY, "a" * 40)
@@ -94,11 +101,14 @@ def test_an_unknown_model_is_named(project, tiny_llama):
     assert "'tests/misspelt' is neither a folder nor on the Hub" in the_error(done)
 
 
-def test_an_unreachable_hub_is_named(project, tiny_llama):
+def test_an_unreachable_hub_is_named(project, tiny_llama, monkeypatch, capsys):
     project.set_tier(model=REPOSITORY)
     with serving(tiny_llama) as hub:
-        variables = hub_variables(hub.url, project)
-    assert f"from the Hub at {hub.url}" in the_error(project.snakemake(FETCHED, env=variables, check=False))
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", hub.url)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    said = refusal(capsys, project.build, FetchModel)
+    assert "Trying again" in said and f"from the Hub at {hub.url}" in said.splitlines()[-1]
 
 
 def test_a_model_too_large_is_refused_before_its_weights_are_downloaded(project, tmp_path):
@@ -147,9 +157,9 @@ def test_doctor_gives_a_time_in_the_unit_that_suits_it():
 
 def test_doctor_counts_the_work_that_training_then_does(project):
     project.set_tier(max_steps=6)
-    shown = project.tiertune(
-        "doctor", "--tier", "1", "--tokens_per_second", "0.1", "--hourly_price", "2"
-    ).stdout
+    project.build(Encode)
+    status, shown = command(project, "doctor", "--tokens_per_second", "0.1", "--hourly_price", "2")
+    assert status == 0, shown
     project.build(Publish)
     tokens = sum(row["tokens"] for row in project.jsonl(project.build(Train) / "timings.jsonl"))
     trained = project.json("results/tier1/final/training_metadata.json")["trained_tokens"]
@@ -157,10 +167,8 @@ def test_doctor_counts_the_work_that_training_then_does(project):
     assert f"{tokens / 360:.1f} hours" in shown and f"Cost: {tokens / 180:.2f} at 2 an hour" in shown
 
     project.set_tier(optimizer="paged_adamw_8bit")
-    done = project.tiertune("doctor", check=False)
-    assert (
-        done.returncode == 1 and "FAIL  `optimizer" in done.stdout and "GFLOP/s just measured" in done.stdout
-    )
+    status, shown = command(project, "doctor")
+    assert status == 1 and "FAIL  `optimizer" in shown and "GFLOP/s just measured" in shown
 
 
 def spoil_config(folder):

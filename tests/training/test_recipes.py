@@ -1,4 +1,4 @@
-"""Each recipe through Snakemake, with only its model, data and sizes changed."""
+"""Each recipe, with only its model, data and sizes changed."""
 
 import csv
 import warnings
@@ -12,6 +12,8 @@ from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 from support.project import CHECKOUT, ProjectFolder, staging_rows
 from tiertune.config import load_config
+from tiertune.jobs.evaluation import Evaluate
+from tiertune.jobs.tokens import Encode
 from tiertune.jobs.training import Publish, Train
 
 RECIPES = sorted(path.stem for path in (CHECKOUT / "recipes").glob("*.yaml"))
@@ -111,7 +113,8 @@ def test_oncoagent_trains_a_multimodal_qwen_on_both_backends(tmp_path, tiny_qwen
     plain, unsloth = (oncoagent(tmp_path / name, tiny_qwen_multimodal) for name in "ab")
     unsloth.set_tier(backend="unsloth", batching="packed")
     plain.build(Publish)
-    unsloth.snakemake(FINAL)
+    unsloth.build(Encode)
+    unsloth.snakemake(FINAL)  # Unsloth patches the process that imports it.
     for project in (plain, unsloth):
         assert_learns(project)
         assert_fits_the_multimodal_class(project / FINAL, tiny_qwen_multimodal)
@@ -149,7 +152,7 @@ def test_agent_traces(tmp_path, tiny_qwen):
     project.write_rows(map(trace, range(20)), "data/traces.jsonl")
     with project.config() as config:
         config["data"]["eval_fraction"] = 0.25
-    project.snakemake(FINAL)
+    project.build(Publish)
     assert_learns(project)
     assert project.json(f"{FINAL}/training_metadata.json")["final_metrics"]["eval_loss"] == min(
         losses(project, key="eval_loss")
@@ -157,6 +160,7 @@ def test_agent_traces(tmp_path, tiny_qwen):
     assert AutoModelForCausalLM.from_pretrained(project / FINAL).config.use_cache
 
 
+@pytest.mark.system
 def test_responses_only_on_two_ranks_equals_one(tmp_path, tiny_llama):
     sizes = {"num_epochs": 2, "learning_rate": 0.002}
     one, two = (
@@ -165,7 +169,7 @@ def test_responses_only_on_two_ranks_equals_one(tmp_path, tiny_llama):
     for project in (one, two):
         project.write_rows(staging_rows(), "data/chats.jsonl")
     one.build(Publish)
-    two.snakemake(FINAL)
+    two.build(Publish)
     assert_learns(two)
     assert two.json(f"{FINAL}/training_metadata.json")["ranks"] == 2
     assert losses(two) == pytest.approx(losses(one), rel=1e-4)
@@ -180,7 +184,7 @@ def fanout(path, model, count, **sizes):
 
 def test_query_fanout_on_mt5(tmp_path, tiny_mt5):
     project = fanout(tmp_path, tiny_mt5, 40, max_seq_length=64)
-    project.snakemake("results/tier1/eval/report.json")
+    project.build(Evaluate)
     assert_learns(project)
     report = project.json("results/tier1/eval/report.json")
     assert report["tuned"]["loss"] < report["base"]["loss"]
@@ -199,9 +203,8 @@ def test_adalora_and_lisa_with_loss_weights(tmp_path, tiny_qwen):
     project = from_recipe(tmp_path, "sft-methods", tiny_qwen, learning_rate=0.005, batch_size=4, num_epochs=2)
     rows = [row | {"completion": f"<think>node</think>{row['completion']}"} for row in staging_rows(30)]
     project.write_rows(rows, "data/chats.jsonl")
-    project.snakemake(FINAL)
-    project.build(Publish, "tier2")
     for tier in ("tier1", "tier2"):
+        project.build(Publish, tier)
         assert_learns(project, tier)
     adapter = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(tiny_qwen), project / FINAL)
     assert adapter.peft_config["default"].peft_type == "ADALORA"
@@ -211,6 +214,6 @@ def test_classification(tmp_path, tiny_llama):
     project = from_recipe(tmp_path, "classification", tiny_llama, learning_rate=0.01, batch_size=4)
     rows = [(f"case {number} is {('tumour', 'node')[number % 2]}", "TN"[number % 2]) for number in range(60)]
     write_csv(project / "data/labelled.csv", [("text", "label"), *rows])
-    project.snakemake("results/tier1/eval/report.json")
+    project.build(Evaluate)
     assert_learns(project)
     assert project.json("results/tier1/eval/report.json")["tuned"]["accuracy"] == 1

@@ -61,7 +61,7 @@ def test_a_resumed_run_is_replayed(tmp_path, model, rows, settings):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"method": "full", "sharding": "fsdp"},
+        pytest.param({"method": "full", "sharding": "fsdp"}, marks=pytest.mark.system),
         pytest.param({"lora_dropout": 0.1}, marks=pytest.mark.full),
     ],
     ids=["fsdp", "ddp"],

@@ -254,6 +254,7 @@ def test_a_run_that_cannot_be_right_publishes_nothing(project, capsys, settings,
     assert not (project / FINAL).exists()
 
 
+@pytest.mark.system
 def test_a_sharded_run_on_two_nodes_resumes_and_equals_one_process(tmp_path, tiny_llama, free_port):
     settings = {"method": "full", "learning_rate": 1e-3, "keep_best": True, "batch_size": 5}
     alone, shared = (

@@ -30,6 +30,8 @@ def assert_one_ranks_steps(ranks):
             assert apart["gradient"] < 2e-4 and apart["loss"] < 1e-5 and apart.get("held_out", 0) < 1e-5, name
 
 
+@pytest.mark.system
+@pytest.mark.xdist_group("two ranks")
 def test_two_ranks_give_one_ranks_loss_and_gradients(two_ranks):
     assert_one_ranks_steps(two_ranks)
 
@@ -39,6 +41,8 @@ def test_two_pairs_of_ranks_give_them_too():
     assert_one_ranks_steps(json.loads(on_ranks("support.sharing", 4)))
 
 
+@pytest.mark.system
+@pytest.mark.xdist_group("two ranks")
 def test_a_broken_exchange_gives_other_gradients_and_the_opening_check_refuses_it(two_ranks):
     for found in (fault for rank in two_ranks for fault in rank["faults"]):
         assert found["gradient"] > 0.1

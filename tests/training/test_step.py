@@ -51,6 +51,7 @@ def test_a_step_does_not_depend_on_its_micro_batches(kind, how):
     assert_same_step(computed(Stepper(loss, **how), examples), reference(loss, examples))
 
 
+@pytest.mark.system
 def test_two_ranks_compute_the_step_that_one_does():
     assert on_two_ranks("support.steps").count("agrees on") == 6
 

@@ -15,9 +15,9 @@ from tiertune.training.stopping import stop_requests
 STEP = r" step \d+/"
 TRAIN = [sys.executable, "-m", "tiertune", "train", "--tier", "1"]
 LOG = "results/logs/train.tier1.log"
-QUICK = [("snakemake", 1, Terminal.close), ("tiertune", 2, Terminal.press_ctrl_c)]
+ALWAYS = {("snakemake", 1, Terminal.close): (), ("tiertune", 2, Terminal.press_ctrl_c): pytest.mark.system}
 WAYS = [
-    pytest.param(*way, marks=() if way in QUICK else pytest.mark.full)
+    pytest.param(*way, marks=ALWAYS.get(way, pytest.mark.full))
     for way in (
         (command, ranks, stop)
         for command in ("snakemake", "tiertune", "shell")
