@@ -66,6 +66,11 @@ def test_layers_that_bitsandbytes_misreads_get_their_right_values(base, as_with_
     assert nf4.is_expanded(model) == fast_path
 
 
+def test_they_get_them_on_this_cpu_too(base):
+    folder, expected = base
+    torch.testing.assert_close(loaded(folder, fast_path=False)(TOKENS).logits, expected, atol=1e-6, rtol=0)
+
+
 def test_without_the_check_they_do_not(base, as_with_avx512, monkeypatch):
     folder, expected = base
     monkeypatch.setattr(nf4, "_is_read_rightly", lambda layer: True)
