@@ -41,6 +41,11 @@ def test_a_few_rows_that_all_agree_give_no_interval_of_one_point(tmp_path):
     assert "Accuracy: 0.0% production, 100.0% tuned (better)" in reported.terminal
 
 
+def test_the_terminal_gives_the_figures_that_the_gates_judge(tmp_path):
+    reported = Reported(tmp_path, marked(30, 10), gates=[{"metric": "exact_match", "at_least": 0.5}])
+    assert "Exact match: 0.0% base, 75.0% tuned (better)" in reported.terminal
+
+
 @pytest.mark.parametrize("split", ["eval", "test"])
 def test_a_passed_gate_that_hides_failing_sources_says_so(tmp_path, split):
     failing = [*marked(0, 5, source="north", split=split), *marked(1, 4, source="south", split=split)]

@@ -94,6 +94,15 @@ def copied(evaluated, tmp_path):
     return ProjectFolder(shutil.copytree(evaluated.path, tmp_path / "copy"))
 
 
+def test_each_line_of_progress_names_its_model(copied, capsys):
+    """A piped run shows only some of them."""
+    rows = evaluate(copied, max_new_tokens=2)["rows"]["scored"]
+    said = capsys.readouterr().err
+    for model in ("base", "tuned"):
+        assert f"{model} model: {rows} of {rows} answers generated" in said
+
+
+@pytest.mark.system
 def test_plain_peft_in_another_process_gives_the_reported_losses(evaluated, tiny_llama):
     command = [sys.executable, "-c", PLAIN_PEFT, tiny_llama]
     plain = json.loads(subprocess.check_output(command, cwd=evaluated.path).splitlines()[-1])

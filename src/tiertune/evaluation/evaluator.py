@@ -53,12 +53,12 @@ class Evaluator:
         model = load()
         log.info("Evaluating the %s model on %d held-out rows", name, len(self.questions))
         answerer = Answerer(model, self.prompts, self.encoding, self.runtime, self.settings)
-        held_out = self._score_rows(answerer)
-        general = _outcomes(self._scores(model, self.general))
+        held_out = self._score_rows(name, answerer)
+        general = _outcomes(self._scores(name, model, self.general))
         if not all(math.isfinite(outcome.loss_sum) for outcome in (*held_out.values(), *general.values())):
             raise UserError(f"The {name} model's loss is not finite. Try `precision: fp32`, or train again.")
 
-        for row, answer in self._answers(answerer):
+        for row, answer in self._answers(name, answerer):
             known = held_out[row]
             confidence = answer.confidence if known.label is None else known.confidence
             held_out[row] = replace(known, answer=answer.text, stopped=answer.stopped, confidence=confidence)
@@ -86,27 +86,29 @@ class Evaluator:
         recited = reader.each(reader.recites, (examples[last[row]] for row in rows), examples.lengths.max())
         return {row: hit for row, hit in zip(rows, recited, strict=True) if hit is not None}
 
-    def _score_rows(self, answerer: Answerer) -> dict[str, Outcome]:
+    def _score_rows(self, name: str, answerer: Answerer) -> dict[str, Outcome]:
         """An example that also yields a label is scored in the pass that does, and in no other."""
         if answerer.classifier:
-            return self._classified(answerer, answerer.classifier)
+            return self._classified(name, answerer, answerer.classifier)
         labelled = [question for question in self.questions if question.direct_prompt]
         others = [
             example
             for question in self.questions
             for example in (question.examples[:-1] if question.direct_prompt else question.examples)
         ]
-        model, chosen = answerer.model, list(self._labels(answerer, labelled))
-        outcomes = _outcomes([*self._scores(model, others), *((row, found) for row, found, _ in chosen)])
+        model, chosen = answerer.model, list(self._labels(name, answerer, labelled))
+        scored = self._scores(name, model, others)
+        outcomes = _outcomes([*scored, *((row, found) for row, found, _ in chosen)])
         for row, _, answer in chosen:
             outcomes[row] = replace(outcomes[row], label=answer.label, confidence=answer.confidence)
-        for row, found in self._scores(model, [each.rejected for each in self.questions if each.rejected]):
+        rejected = [each.rejected for each in self.questions if each.rejected]
+        for row, found in self._scores(name, model, rejected):
             outcomes[row] = replace(outcomes[row], rejected_loss_sum=found.loss_sum)
         return outcomes
 
-    def _classified(self, answerer: Answerer, objective: Classification) -> dict[str, Outcome]:
+    def _classified(self, name: str, answerer: Answerer, objective: Classification) -> dict[str, Outcome]:
         examples, outcomes = [question.examples[-1] for question in self.questions], {}
-        advance = _progress("rows scored and labelled", len(examples))
+        advance = _progress(name, "rows scored and labelled", len(examples))
         found = answerer.classified([example.input_ids.tolist() for example in examples], advance)
         for example, (answer, logits) in zip(examples, found, strict=True):
             scored, targets = Score(), torch.from_numpy(example.labels).long()
@@ -116,9 +118,9 @@ class Evaluator:
             outcomes[example.id] = Outcome(**asdict(scored), label=answer.label, confidence=answer.confidence)
         return outcomes
 
-    def _scores(self, model: Model, examples: Sequence[Example]) -> Iterator[tuple[str, Score]]:
+    def _scores(self, name: str, model: Model, examples: Sequence[Example]) -> Iterator[tuple[str, Score]]:
         examples = sorted(examples, key=lambda example: len(example.input_ids))
-        advance = _progress("examples scored", len(examples))
+        advance = _progress(name, "examples scored", len(examples))
         for start in range(0, len(examples), _EXAMPLES_BETWEEN_REPORTS):
             part = examples[start : start + _EXAMPLES_BETWEEN_REPORTS]
             scores = score(model, part, self.runtime, self.encoding)
@@ -126,22 +128,22 @@ class Evaluator:
             advance(len(part))
 
     def _labels(
-        self, answerer: Answerer, questions: Sequence[Question]
+        self, name: str, answerer: Answerer, questions: Sequence[Question]
     ) -> Iterator[tuple[str, Score, Answer]]:
         reader, choices = answerer.reader, answerer.choices
 
         def read(question: Question) -> tuple[Score, Choice]:
             return reader.choose(question.examples[-1], question.direct_prompt or [], choices)
 
-        advance = _progress("rows scored and labelled", len(questions))
+        advance = _progress(name, "rows scored and labelled", len(questions))
         longest = max((len(question.examples[-1].input_ids) for question in questions), default=0)
         for question, (found, choice) in zip(questions, reader.each(read, questions, longest), strict=True):
             yield question.id, found, answerer.chosen(choice)
             advance(1)
 
-    def _answers(self, answerer: Answerer) -> Iterator[tuple[str, Answer]]:
+    def _answers(self, name: str, answerer: Answerer) -> Iterator[tuple[str, Answer]]:
         asked = {question.id: question.prompt for question in self.questions if question.prompt}
-        written = answerer.written(list(asked.values()), _progress("answers generated", len(asked)))
+        written = answerer.written(list(asked.values()), _progress(name, "answers generated", len(asked)))
         return zip(asked, written, strict=True)
 
 
@@ -152,7 +154,7 @@ def _outcomes(scores: Iterable[tuple[str, Score]]) -> dict[str, Outcome]:
     return {row: Outcome(**asdict(total)) for row, total in totals.items()}
 
 
-def _progress(what: str, total: int) -> Callable[[int], None]:
+def _progress(name: str, what: str, total: int) -> Callable[[int], None]:
     done, started = 0, time.monotonic()
     reported = started
 
@@ -160,7 +162,7 @@ def _progress(what: str, total: int) -> Callable[[int], None]:
         nonlocal done, reported
         done, now = done + count, time.monotonic()
         if done == total or now - reported >= _SECONDS_BETWEEN_REPORTS:
-            log.info("  %d of %d %s in %.0f s", done, total, what, now - started)
+            log.info("%s model: %d of %d %s in %.0f s", name, done, total, what, now - started)
             reported = now
 
     return advance

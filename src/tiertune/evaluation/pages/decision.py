@@ -99,7 +99,8 @@ def summary_lines(report: Json) -> Iterator[str]:
     decision = decide(report)
     yield f"{report['tier']}: {decision.lead} {decision.rest}"
     yield from decision.details
-    names = dict.fromkeys((main_metric(report), *MAIN_METRICS, "answer_length"))
+    gated = (gate["metric"] for gate in report["gates"])
+    names = dict.fromkeys((main_metric(report), *gated, *MAIN_METRICS, "answer_length"))
     for part in parts(report):
         for rival, table in (("base", part.table), ("production", part.table.get("production"))):
             for name in names:
