@@ -60,6 +60,7 @@ def the_error(done):
     return line
 
 
+@pytest.mark.system
 def test_a_hub_model_is_pinned_and_the_token_is_sent_but_never_written(project, tiny_llama, monkeypatch):
     monkeypatch.delenv("HF_TOKEN", raising=False)
     project.set_tier(model=REPOSITORY, max_steps=1)

@@ -365,6 +365,7 @@ def test_on_other_hardware_a_difference_is_measured_and_nothing_is_claimed(built
     not torch.backends.cpu.get_cpu_capability().startswith("AVX"),
     reason="this machine has no instructions to go without",
 )
+@pytest.mark.system
 def test_a_cpu_of_the_same_name_with_other_instructions_is_other_hardware(built, monkeypatch):
     monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")
     done = built.tiertune("replay", FINAL, "--steps", "1", check=False)

@@ -48,7 +48,9 @@ def test_the_step_is_saved_without_a_traceback(project, command, ranks, stop):
     assert "Traceback" not in log + window.screen and "KeyboardInterrupt" not in window.screen
 
 
-@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "ranks", [pytest.param(1, marks=pytest.mark.system), pytest.param(2, marks=pytest.mark.full)]
+)
 def test_a_second_ctrl_c_stops_a_step_that_would_never_end(project, ranks):
     endless(project, ranks)
     with terminal(TRAIN, project.path) as window:

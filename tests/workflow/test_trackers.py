@@ -49,6 +49,7 @@ def read_run(path):
     return identity, steps
 
 
+@pytest.mark.system
 def test_a_resumed_run_continues_its_wandb_run(project):
     project.set_tier(num_epochs=8, report_to=["wandb"])
     project.build(Encode)
