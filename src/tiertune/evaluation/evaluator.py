@@ -2,7 +2,6 @@
 
 import logging
 import math
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -16,6 +15,7 @@ from tiertune.evaluation.answering import Answer, Answerer
 from tiertune.evaluation.benchmarks import run_benchmarks
 from tiertune.evaluation.likelihood import MIN_ANSWER_TOKENS, Choice, Reader
 from tiertune.evaluation.outcomes import Measurements, Outcome
+from tiertune.evaluation.progress import progress
 from tiertune.evaluation.questions import Question, positions_by_row, seeded_order
 from tiertune.examples import Encoding, Example, Examples
 from tiertune.modeling.architecture import Model
@@ -30,7 +30,6 @@ from tiertune.objectives.classification import Classification
 log = logging.getLogger(__name__)
 
 _EXAMPLES_BETWEEN_REPORTS = 128
-_SECONDS_BETWEEN_REPORTS = 15
 _RECITATION_ROWS = 200
 
 
@@ -54,7 +53,7 @@ class Evaluator:
         log.info("Evaluating the %s model on %d held-out rows", name, len(self.questions))
         answerer = Answerer(model, self.prompts, self.encoding, self.runtime, self.settings)
         held_out = self._score_rows(name, answerer)
-        general = _outcomes(self._scores(name, model, self.general))
+        general = outcomes_by_row(self._scores(name, model, self.general))
         if not all(math.isfinite(outcome.loss_sum) for outcome in (*held_out.values(), *general.values())):
             raise UserError(f"The {name} model's loss is not finite. Try `precision: fp32`, or train again.")
 
@@ -98,7 +97,7 @@ class Evaluator:
         ]
         model, chosen = answerer.model, list(self._labels(name, answerer, labelled))
         scored = self._scores(name, model, others)
-        outcomes = _outcomes([*scored, *((row, found) for row, found, _ in chosen)])
+        outcomes = outcomes_by_row([*scored, *((row, found) for row, found, _ in chosen)])
         for row, _, answer in chosen:
             outcomes[row] = replace(outcomes[row], label=answer.label, confidence=answer.confidence)
         rejected = [each.rejected for each in self.questions if each.rejected]
@@ -108,7 +107,7 @@ class Evaluator:
 
     def _classified(self, name: str, answerer: Answerer, objective: Classification) -> dict[str, Outcome]:
         examples, outcomes = [question.examples[-1] for question in self.questions], {}
-        advance = _progress(name, "rows scored and labelled", len(examples))
+        advance = progress(name, "rows scored and labelled", len(examples))
         found = answerer.classified([example.input_ids.tolist() for example in examples], advance)
         for example, (answer, logits) in zip(examples, found, strict=True):
             scored, targets = Score(), torch.from_numpy(example.labels).long()
@@ -120,7 +119,7 @@ class Evaluator:
 
     def _scores(self, name: str, model: Model, examples: Sequence[Example]) -> Iterator[tuple[str, Score]]:
         examples = sorted(examples, key=lambda example: len(example.input_ids))
-        advance = _progress(name, "examples scored", len(examples))
+        advance = progress(name, "examples scored", len(examples))
         for start in range(0, len(examples), _EXAMPLES_BETWEEN_REPORTS):
             part = examples[start : start + _EXAMPLES_BETWEEN_REPORTS]
             scores = score(model, part, self.runtime, self.encoding)
@@ -135,7 +134,7 @@ class Evaluator:
         def read(question: Question) -> tuple[Score, Choice]:
             return reader.choose(question.examples[-1], question.direct_prompt or [], choices)
 
-        advance = _progress(name, "rows scored and labelled", len(questions))
+        advance = progress(name, "rows scored and labelled", len(questions))
         longest = max((len(question.examples[-1].input_ids) for question in questions), default=0)
         for question, (found, choice) in zip(questions, reader.each(read, questions, longest), strict=True):
             yield question.id, found, answerer.chosen(choice)
@@ -143,26 +142,12 @@ class Evaluator:
 
     def _answers(self, name: str, answerer: Answerer) -> Iterator[tuple[str, Answer]]:
         asked = {question.id: question.prompt for question in self.questions if question.prompt}
-        written = answerer.written(list(asked.values()), _progress(name, "answers generated", len(asked)))
+        written = answerer.written(list(asked.values()), progress(name, "answers generated", len(asked)))
         return zip(asked, written, strict=True)
 
 
-def _outcomes(scores: Iterable[tuple[str, Score]]) -> dict[str, Outcome]:
+def outcomes_by_row(scores: Iterable[tuple[str, Score]]) -> dict[str, Outcome]:
     totals: defaultdict[str, Score] = defaultdict(Score)
     for row, found in scores:
         totals[row] += found
     return {row: Outcome(**asdict(total)) for row, total in totals.items()}
-
-
-def _progress(name: str, what: str, total: int) -> Callable[[int], None]:
-    done, started = 0, time.monotonic()
-    reported = started
-
-    def advance(count: int) -> None:
-        nonlocal done, reported
-        done, now = done + count, time.monotonic()
-        if done == total or now - reported >= _SECONDS_BETWEEN_REPORTS:
-            log.info("%s model: %d of %d %s in %.0f s", name, done, total, what, now - started)
-            reported = now
-
-    return advance

@@ -20,7 +20,7 @@ from tiertune.pools import Item, Result
 
 _CPU_PASS_TOKENS = 2**9
 _GPU_PASS_TOKENS = 2**13
-_RECITED_TOKENS = 32
+RECITED_TOKENS = 32
 MIN_ANSWER_TOKENS = 32
 """Half of a shorter answer is too easily right by habit to count as recited."""
 
@@ -103,7 +103,7 @@ class Reader:
         answer = np.split(trained, np.flatnonzero(np.diff(trained) > 1) + 1)[-1].tolist()
         if len(answer) < MIN_ANSWER_TOKENS:
             return None
-        window = answer[len(answer) // 2 :][:_RECITED_TOKENS]
+        window = answer[len(answer) // 2 :][:RECITED_TOKENS]
         predicted = self._predict(_source(example), tokens[: window[-1] + 1], window).argmax(1)
         return bool(predicted.tolist() == [tokens[position] for position in window])
 

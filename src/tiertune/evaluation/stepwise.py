@@ -8,9 +8,10 @@ from typing import Protocol
 import numpy as np
 
 from tiertune.config.evaluation import Evaluation
-from tiertune.evaluation.evaluator import _outcomes, _progress
-from tiertune.evaluation.likelihood import _RECITED_TOKENS, likeliest
+from tiertune.evaluation.evaluator import outcomes_by_row
+from tiertune.evaluation.likelihood import RECITED_TOKENS, likeliest
 from tiertune.evaluation.outcomes import Measurements, Outcome
+from tiertune.evaluation.progress import progress
 from tiertune.evaluation.questions import Question, positions_by_row
 from tiertune.examples import IGNORED, Encoding, Example, Examples
 from tiertune.modeling.criterion import Score
@@ -36,11 +37,11 @@ class Stepwise:
     encoding: Encoding
 
     def measure(self, questions: Sequence[Question], general: Sequence[Example]) -> Measurements:
-        held_out, advance = {}, _progress("rows scored", len(questions))
+        held_out, advance = {}, progress("quantized", "rows scored", len(questions))
         for question in questions:
             held_out[question.id] = self._outcome(question)
             advance(1)
-        passages = _outcomes((example.id, self._score_alone(example)) for example in general)
+        passages = outcomes_by_row((example.id, self._score_alone(example)) for example in general)
         return Measurements(dict(sorted(held_out.items())), passages, {})
 
     def recitations(self, examples: Iterable[Example]) -> dict[str, bool]:
@@ -51,7 +52,7 @@ class Stepwise:
         self.model.start_row()
         tokens, trained = example.input_ids.tolist(), np.flatnonzero(example.labels != IGNORED)
         answer = np.split(trained, np.flatnonzero(np.diff(trained) > 1) + 1)[-1]
-        window = answer[len(answer) // 2 :][:_RECITED_TOKENS]
+        window = answer[len(answer) // 2 :][:RECITED_TOKENS]
         return all(self.model.likeliest(tokens[:at]) == tokens[at] for at in window)
 
     def _outcome(self, question: Question) -> Outcome:
