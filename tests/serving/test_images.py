@@ -208,18 +208,17 @@ def test_load_takes_a_path_bytes_or_an_image_and_keeps_no_copy(qwen, tmp_path, m
             model.predict([prompt])
 
 
-def chat(project, monkeypatch, *lines):
+def chat(project, monkeypatch, *lines, stderr=True):
     monkeypatch.setattr("sys.stdin", io.StringIO("\n".join(lines)))
     monkeypatch.setattr("tiertune.cli.serving.go_offline", lambda: None)
-    return command(project, "chat", "--max-new-tokens", str(NEW_TOKENS))
+    return command(project, "chat", "--max-new-tokens", str(NEW_TOKENS), stderr=stderr)
 
 
 def test_chat_keeps_each_image_with_its_turn(either, monkeypatch):
     asked, files = turn(f"<image>{QUESTION}"), [either / f"scans/{number}.png" for number in (0, 1)]
     second = Plain(either / MERGED).answer([asked, turn(DARK, "assistant"), asked], files)
     lines = ["/image scans/0.png", QUESTION, f"/image '{files[1]}'", QUESTION, "/new"]
-    status, output = chat(either, monkeypatch, *lines, "/image scans/1.png", QUESTION)
-    answers = re.sub(r"Warning: these lines.*\n", "", output)
+    status, answers = chat(either, monkeypatch, *lines, "/image scans/1.png", QUESTION, stderr=False)
     assert (status, answers) == (0, f"{DARK}\n{second}\n{BRIGHT}\n")
 
 

@@ -65,13 +65,13 @@ def write_keys(folder, name="signing"):
     return private, public
 
 
-def command(folder, *arguments):
-    """The exit status and all the output of `tiertune ARGUMENTS`, run in this process for speed."""
+def command(folder, *arguments, stderr=True):
+    """The exit status and the output of `tiertune ARGUMENTS`, run in this process for speed."""
     output = io.StringIO()
     with (
         contextlib.chdir(getattr(folder, "path", folder)),
         contextlib.redirect_stdout(output),
-        contextlib.redirect_stderr(output),
+        contextlib.redirect_stderr(output if stderr else io.StringIO()),
         mock.patch.object(sys, "argv", ["tiertune", *map(os.fspath, arguments)]),
     ):
         try:
