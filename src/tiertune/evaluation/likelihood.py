@@ -20,7 +20,7 @@ from tiertune.pools import Item, Result
 
 _CPU_PASS_TOKENS = 2**9
 _GPU_PASS_TOKENS = 2**13
-RECITED_TOKENS = 32
+_RECITED_TOKENS = 32
 MIN_ANSWER_TOKENS = 32
 """Half of a shorter answer is too easily right by habit to count as recited."""
 
@@ -100,10 +100,10 @@ class Reader:
         tells. None where the answer is too short.
         """
         tokens, trained = self._written(example)
-        answer = np.split(trained, np.flatnonzero(np.diff(trained) > 1) + 1)[-1].tolist()
+        answer = last_answer(trained)
         if len(answer) < MIN_ANSWER_TOKENS:
             return None
-        window = answer[len(answer) // 2 :][:RECITED_TOKENS]
+        window = part_to_recite(answer)
         predicted = self._predict(_source(example), tokens[: window[-1] + 1], window).argmax(1)
         return bool(predicted.tolist() == [tokens[position] for position in window])
 
@@ -158,6 +158,15 @@ def likeliest(choices: Sequence[list[int]], log_likelihoods: Sequence[float]) ->
         longer = [len(other) > len(begun) and other[: len(begun)] == begun for other in choices]
         shares[number] -= shares[longer].sum()
     return Choice(int(shares.argmax()), float(shares.max() / shares.clip(min=0).sum()))
+
+
+def last_answer(trained: list[int]) -> list[int]:
+    """The last unbroken run among the positions of the trained tokens."""
+    return list(map(int, np.split(trained, np.flatnonzero(np.diff(trained) > 1) + 1)[-1]))
+
+
+def part_to_recite(answer: list[int]) -> list[int]:
+    return answer[len(answer) // 2 :][:_RECITED_TOKENS]
 
 
 def _source(example: Example) -> Prompt:

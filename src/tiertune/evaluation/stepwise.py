@@ -9,7 +9,7 @@ import numpy as np
 
 from tiertune.config.evaluation import Evaluation
 from tiertune.evaluation.evaluator import outcomes_by_row
-from tiertune.evaluation.likelihood import RECITED_TOKENS, likeliest
+from tiertune.evaluation.likelihood import last_answer, likeliest, part_to_recite
 from tiertune.evaluation.outcomes import Measurements, Outcome
 from tiertune.evaluation.progress import progress
 from tiertune.evaluation.questions import Question, positions_by_row
@@ -51,8 +51,7 @@ class Stepwise:
     def _recites(self, example: Example) -> bool:
         self.model.start_row()
         tokens, trained = example.input_ids.tolist(), np.flatnonzero(example.labels != IGNORED)
-        answer = np.split(trained, np.flatnonzero(np.diff(trained) > 1) + 1)[-1]
-        window = answer[len(answer) // 2 :][:RECITED_TOKENS]
+        window = part_to_recite(last_answer(trained.tolist()))
         return all(self.model.likeliest(tokens[:at]) == tokens[at] for at in window)
 
     def _outcome(self, question: Question) -> Outcome:
